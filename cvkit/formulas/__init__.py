@@ -1,0 +1,1 @@
+"""Model formulas: their terms, and their matrices on any rows."""

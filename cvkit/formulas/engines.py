@@ -1,0 +1,172 @@
+"""Reading the layout of a design from patsy or formulaic."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from cvkit.arrays import Array
+from cvkit.formulas import syntax
+from cvkit.formulas.expressions import Column, Expression, Stored
+from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
+from cvkit.frames import Sample
+
+_PATSY_NAMES = {"np": np} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+
+
+def callers_names(names: Iterable[str]) -> dict[str, Any]:
+    """What the user's code, further up the stack, means by these names."""
+    wanted, found = set(names), {}
+    frame: Any = sys._getframe(1)
+    while frame and wanted:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("cvkit", "pluggy") and not package.startswith("cvkit_"):
+            scope = ChainMap(frame.f_locals, frame.f_globals)
+            found |= {name: scope[name] for name in wanted if name in scope}
+            wanted -= found.keys()
+        frame = frame.f_back
+    return found
+
+
+def is_patsy(spec: Any) -> bool:
+    """Whether patsy, and not formulaic, made this description of a design."""
+    return isinstance(spec, patsy.DesignInfo)
+
+
+def captured_names(spec: Any) -> Mapping[str, Any]:
+    """The outside names that a patsy design was built with."""
+    infos = spec.factor_infos.values() if is_patsy(spec) else ()
+    return ChainMap(*(info.state["eval_env"].namespace for info in infos))
+
+
+def _names_for(code: str, sample: Sample, known: Mapping[str, Any], engine: Any) -> dict[str, Any]:
+    """The engines' own names come before the stack's, where ``C`` or ``I`` may mean anything."""
+    names = [name for name in syntax.names_in(code) if name not in sample.source.columns]
+    scope = ChainMap(known, engine)  # type: ignore[arg-type]
+    found = {name: scope[name] for name in names if name in scope}
+    return callers_names(set(names) - found.keys()) | found
+
+
+def read(spec: Any, sample: Sample, matrix: Array | None, names: Iterable[str] = ()) -> Layout:
+    """The layout of a patsy ``DesignInfo`` or a formulaic ``ModelSpec``.
+
+    ``matrix`` and its column ``names`` supply any factor that can no longer be evaluated.
+    """
+    if is_patsy(spec):
+        return _read_patsy(spec, sample)
+    return _read_formulaic(spec, sample, matrix, list(names))
+
+
+def _read_patsy(spec: Any, sample: Sample) -> Layout:
+    factors, columns = {}, sample.source.columns
+    for factor, info in spec.factor_infos.items():
+        code = factor.code
+        if code.isidentifier() and code in columns:
+            expression = Column(code)
+        else:
+            expression = Expression(code, sample, info.state["eval_env"].namespace)
+        factors[code] = Factor(expression, info.categories)
+
+    def product(subterm: Any) -> Product:
+        contrasts = {factor: each.matrix for factor, each in subterm.contrast_matrices.items()}
+        return Product(tuple((factor.code, contrasts.get(factor)) for factor in subterm.factors))
+
+    column_names, slices = spec.column_names, spec.term_slices
+    terms = [
+        TermLayout(
+            term.name(),
+            tuple(factor.code for factor in term.factors),
+            tuple(map(product, subterms)),
+            tuple(column_names[slices[term]]),
+        )
+        for term, subterms in spec.term_codings.items()
+        if subterms
+    ]
+    return Layout(factors, terms)
+
+
+def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list[str]) -> Layout:
+    from formulaic.transforms import TRANSFORMS
+
+    def contrasts(scoped: Any) -> Array | None:
+        coding = spec.encoder_state[scoped.factor.expr][1].get("contrasts")
+        return None if coding is None else np.asarray(coding.get_coding_matrix(scoped.reduced))
+
+    terms = []
+    for term, scoped_terms, columns in spec.structure:
+        codes = tuple(f.expr for f in term.factors if f.expr in spec.encoder_state)
+        products = tuple(
+            Product(tuple((f.factor.expr, contrasts(f)) for f in scoped.factors), scoped.scale)
+            for scoped in scoped_terms
+        )
+        if columns:
+            terms.append(TermLayout(":".join(codes) or "Intercept", codes, products, (*columns,)))
+
+    def expression(code: str) -> Column:
+        if code in sample.source.columns:
+            return Column(code)
+        try:
+            return Expression(code, sample, _names_for(code, sample, {}, TRANSFORMS))
+        except NameError as error:
+            # formulaic keeps no environment, but a numeric main effect is in the design itself.
+            own = next((term.names for term in terms if term.factors == (code,)), None)
+            if own is None or matrix is None or "categories" in spec.encoder_state[code][1]:
+                raise ValueError(
+                    f"{error}, and formulaic does not keep it. Define it where you call cvkit, "
+                    "or fit the model with patsy."
+                ) from None
+            return Stored(code, matrix[:, [names.index(name) for name in own]])
+
+    factors = {}
+    for code in dict.fromkeys(code for term in terms for code in term.factors):
+        levels = spec.encoder_state[code][1].get("categories")
+        factors[code] = Factor(expression(code), None if levels is None else tuple(levels))
+    return Layout(factors, terms)
+
+
+def specify(
+    formula: syntax.Formula, sample: Sample, known: Mapping[str, Any], use_patsy: bool = True
+) -> Any:
+    """Have an engine settle the levels, contrasts and columns of a right-hand side."""
+    right = str(formula._replace(response="", random=()))[1:]
+    codes = {code for term in formula.terms for code in syntax.split(term, ":")}
+    engine_names: Any = _PATSY_NAMES
+    if not use_patsy:
+        from formulaic.transforms import TRANSFORMS as engine_names
+    scope: dict[str, Any] = {}
+    for code in codes:
+        scope |= _names_for(code, sample, known, engine_names)
+    frame = sample.source
+    try:
+        if not use_patsy:
+            import formulaic
+
+            return formulaic.model_matrix(right, frame, context=scope).model_spec
+        data = _for_patsy(frame, codes)
+        return patsy.incr_dbuilder(right, lambda: iter([data]), patsy.EvalEnvironment([scope]))
+    except Exception as error:
+        cause = str(getattr(error, "message", error)).splitlines()[0]
+        raise ValueError(
+            f"The terms {right.strip()!r} cannot be evaluated on the data: {cause}. "
+            "Check the names of their columns and functions."
+        ) from error
+
+
+def _for_patsy(frame: pd.DataFrame, codes: set[str]) -> dict[str, Any]:
+    """The columns that the factors read, in types that patsy understands and sniffs quickly."""
+    inside = {name for code in codes if code not in frame.columns for name in syntax.names_in(code)}
+    data = {}
+    for name in (codes | inside) & set(frame.columns):
+        column = frame[name]
+        if pd.api.types.is_bool_dtype(column):
+            column = column.astype(object if column.hasnans else bool)
+        elif pd.api.types.is_numeric_dtype(column):
+            column = column if isinstance(column.dtype, np.dtype) else column.astype(float)
+        elif name not in inside:
+            column = column.astype("category")
+        data[name] = column
+    return data

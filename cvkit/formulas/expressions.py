@@ -1,0 +1,277 @@
+"""One factor of a formula, made safe to evaluate on any subset of rows.
+
+Its parts are of three sorts. Row-wise parts are evaluated on whichever rows are asked for.
+Parts that learn from data (``bs``, ``standardize``) are learned from training rows and then
+applied. Parts that read other rows (``x.mean()``, ``shift``) are evaluated once and stored.
+"""
+
+import ast
+import builtins
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from cvkit.arrays import Array
+from cvkit.formulas import transforms
+from cvkit.formulas.syntax import quoted_name
+from cvkit.frames import Sample, as_floats
+from cvkit.notes import collecting
+
+State: TypeAlias = dict[str, Callable[..., Any]]
+
+
+class Column:
+    """A factor that is just a column of the data."""
+
+    learns = False
+    reads_other_rows = False
+
+    def __init__(self, name: Any) -> None:
+        self.columns: tuple[Any, ...] = (name,)
+
+    def learn(self, frame: pd.DataFrame, rows: Array | None = None) -> State:
+        """Learn from ``rows`` of ``frame``; by default from all of them."""
+        return {}
+
+    def evaluate(self, frame: pd.DataFrame, state: State, new: bool = False) -> Any:
+        """The values on a frame indexed by position or, if ``new``, on rows never seen."""
+        return frame[self.columns[0]]
+
+
+class Stored(Column):
+    """A factor known only by its values on the rows of the fit."""
+
+    def __init__(self, code: str, values: Array) -> None:
+        self.columns, self._code, self._values = (), code, values
+
+    def evaluate(self, frame: pd.DataFrame, state: State, new: bool = False) -> Any:
+        if new:
+            raise ValueError(
+                f"{self._code} cannot be evaluated on new rows, because it uses a name that is "
+                "no longer in scope. Compute it as a column of the data, and fit again."
+            )
+        return self._values[frame.index]
+
+
+class Expression(Column):
+    """A factor that is Python code.
+
+    Raises:
+        NameError: If the code uses a name that is neither a column nor in ``namespace``.
+    """
+
+    def __init__(self, code: str, sample: Sample, namespace: Mapping[str, Any]) -> None:
+        self._code = code
+        self._aliases: dict[str, Any] = {}  # name in the code -> column
+        self._constants: dict[str, Any] = {}
+        self._stored: dict[str, Any] = {}  # one value per row of the sample
+        self._originals: dict[str, Any] = {}  # how to compute a stored part on new rows
+        self._learners: dict[str, tuple[Any, str]] = {}
+        self._outside: dict[str, Any] = {}  # arrays from outside the frame, on all its rows
+
+        tree = ast.parse(code.strip(), mode="eval").body
+        match tree:
+            case ast.Call(func=ast.Name(id="C"), args=[inner, *_]):
+                tree = inner  # the fit has already settled the levels and contrasts
+        tree = self._resolve(tree, sample, namespace)
+        self.columns = tuple(self._aliases.values())
+        self._stored = {name: _take(value, sample.rows) for name, value in self._outside.items()}
+        if self._learners:
+            tree = self._settle_inputs(tree, sample)
+        self._compiled = _compile(self._settle(tree, sample))
+        self.learns = bool(self._learners)
+
+    def learn(self, frame: pd.DataFrame, rows: Array | None = None) -> State:
+        state = self._untrained()
+        if state:
+            eval(self._compiled, self._scope(frame, rows) | state)
+        return state
+
+    def learn_from_source(self, sample: Sample) -> State:
+        """Learn as the engines do: from the whole frame, before incomplete rows are dropped."""
+        return self.learn(sample.data) if sample.rows is None else self._on_source(sample)[1]
+
+    def evaluate(self, frame: pd.DataFrame, state: State, new: bool = False) -> Any:
+        if not new:
+            return eval(self._compiled, self._scope(frame) | state)
+        if self._outside:
+            raise ValueError(
+                f"{self._code} reads {', '.join(self._outside)} from outside the data, so it "
+                "cannot be evaluated on new rows. Make it a column of the data, and fit again."
+            )
+        return self._from_scratch(self._compiled, frame, state)
+
+    def _untrained(self) -> State:
+        return {name: transforms.untrained(*call) for name, call in self._learners.items()}
+
+    def _scope(self, frame: pd.DataFrame, rows: Array | None = None) -> dict[str, Any]:
+        scope = {name: _take(frame[column], rows) for name, column in self._aliases.items()}
+        if self._stored:
+            positions = _take(frame.index.to_numpy(), rows)
+            scope |= {name: _take(value, positions) for name, value in self._stored.items()}
+        return self._constants | scope
+
+    def _from_scratch(self, compiled: Any, frame: pd.DataFrame, state: State) -> Any:
+        scope = self._constants | self._outside | state
+        scope |= {name: frame[column] for name, column in self._aliases.items()}
+        for name, original in self._originals.items():
+            scope[name] = eval(original, scope | self._spent(name))
+        return eval(compiled, scope)
+
+    def _spent(self, name: str) -> State:
+        """Fresh learners for a stored part, which learns from whatever rows it is given."""
+        calls = self._constants.get(f"{name}_learners", {})
+        return {learner: transforms.untrained(*call) for learner, call in calls.items()}
+
+    def _on_source(self, sample: Sample, compiled: Any = None) -> tuple[Any, State]:
+        state = self._untrained()
+        return self._from_scratch(compiled or self._compiled, sample.source, state), state
+
+    def _resolve(self, tree: ast.expr, sample: Sample, namespace: Mapping[str, Any]) -> ast.expr:
+        """Sort the names into columns, outside arrays, constants and functions that learn."""
+        bound = {n.arg for n in ast.walk(tree) if isinstance(n, ast.arg)} | {
+            n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store
+        }
+
+        def visit(node: Any) -> Any:
+            name = node.id if isinstance(node, ast.Name) else quoted_name(node)
+            if name is not None and name not in bound:
+                return ast.Name(self._adopt(name, sample, namespace), ast.Load())
+            text = ast.unparse(node) if isinstance(node, ast.Call) else ""
+            _replace_children(node, visit)
+            if isinstance(node, ast.Call) and transforms.learns(callee := self._callee(node.func)):
+                node.func = ast.Name(f"_learner{len(self._learners)}", ast.Load())
+                self._learners[node.func.id] = (callee, text)
+            return node
+
+        return visit(tree)
+
+    def _adopt(self, name: str, sample: Sample, namespace: Mapping[str, Any]) -> str:
+        alias = name if name.isidentifier() else f"_quoted_{name.encode().hex()}"
+        if name in sample.source.columns:
+            self._aliases[alias] = name
+        elif name in namespace:
+            value = namespace[name]
+            per_row = _has_rows(value, len(sample.source))
+            (self._outside if per_row else self._constants)[alias] = value
+        elif not hasattr(builtins, name):
+            raise NameError(f"{self._code} uses {name!r}, which is not in scope", name=name)
+        return alias
+
+    def _callee(self, node: ast.expr) -> Any:
+        """The function that a name or a dotted name stands for, if it is a constant."""
+        if isinstance(node, ast.Attribute):
+            return getattr(self._callee(node.value), node.attr, None)
+        return self._constants.get(node.id) if isinstance(node, ast.Name) else None
+
+    def _is_row_wise(self, node: ast.AST) -> bool:
+        """Whether the syntax alone proves that each value depends on its own row only."""
+        match node:
+            case ast.Name() | ast.Constant():
+                return True
+            case ast.BinOp(op=ast.MatMult()):
+                return False
+            case ast.BinOp() | ast.UnaryOp() | ast.Compare():
+                parts = [n for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
+                return all(map(self._is_row_wise, parts))
+            case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in self._learners:
+                return self._is_row_wise(first)  # its options matter only while it learns
+            case ast.Call(func=callee, args=arguments, keywords=[]):
+                function = self._callee(callee)
+                known = isinstance(function, np.ufunc) and function.signature is None
+                known |= isinstance(callee, ast.Name) and callee.id == "I"
+                return known and all(map(self._is_row_wise, arguments))
+        return False
+
+    def _settle_inputs(self, node: Any, sample: Sample) -> Any:
+        """Settle what each learner is fed, so that it can be relearned whatever that is."""
+        _replace_children(node, lambda child: self._settle_inputs(child, sample))
+        match node:
+            case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in self._learners:
+                if not any(getattr(n, "id", None) in self._learners for n in ast.walk(first)):
+                    node.args[0] = self._settle(first, sample)
+        return node
+
+    def _settle(self, node: ast.expr, sample: Sample) -> ast.expr:
+        """The node itself if it is row-wise; otherwise a name for its stored values."""
+        if self._is_row_wise(node):
+            return node
+        compiled = _compile(node)
+        with collecting():
+            values, state = self._on_source(sample, compiled)
+            values = _take(values, sample.rows)
+            if all(
+                self._agrees(compiled, state, sample.data, rows, values)
+                for rows in self._telling_rows(sample.data)
+            ):
+                return node
+        name = f"_stored{len(self._originals)}"
+        inside = {n.id for n in ast.walk(node) if isinstance(n, ast.Name)} & set(self._learners)
+        self._constants[f"{name}_learners"] = {key: self._learners.pop(key) for key in inside}
+        self._stored[name], self._originals[name] = values, compiled
+        self.reads_other_rows = True
+        return ast.Name(name, ast.Load())
+
+    def _telling_rows(self, data: pd.DataFrame) -> list[Array]:
+        """Rows on which dependence on other rows would show: extremes, gaps, and a half."""
+        singles = {0, len(data) // 2, len(data) - 1}
+        for column in self.columns:
+            singles.add(int(data[column].isna().to_numpy().argmax()))
+            if pd.api.types.is_numeric_dtype(data[column]):
+                numbers = as_floats(data[column])
+                singles |= {int(np.nanargmin(numbers)), int(np.nanargmax(numbers))}
+        half = np.arange(len(data) - 1, -1, -max(2, len(data) // 500))
+        return [half, *(np.array([row]) for row in sorted(singles))]
+
+    def _agrees(
+        self, compiled: Any, state: State, data: pd.DataFrame, rows: Array, values: Any
+    ) -> bool:
+        try:
+            got = _plain(eval(compiled, self._scope(data, rows) | state))
+            want = _plain(_take(values, rows))
+            if want.dtype.kind == "f":
+                return got.shape == want.shape and np.allclose(got, want, rtol=1e-12, atol=0)
+            return np.array_equal(got, want)
+        except Exception:  # user code that fails on a few rows cannot be trusted on a fold
+            return False
+
+
+def _compile(node: ast.expr) -> Any:
+    return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+
+
+def _replace_children(node: ast.AST, visit: Callable[[Any], Any]) -> None:
+    for field, value in ast.iter_fields(node):
+        if isinstance(value, ast.AST):
+            setattr(node, field, visit(value))
+        elif isinstance(value, list):
+            value[:] = [visit(item) if isinstance(item, ast.AST) else item for item in value]
+
+
+def _has_rows(value: Any, n: int) -> bool:
+    tabular = isinstance(value, np.ndarray | pd.Series | pd.DataFrame | pd.Categorical | list)
+    return tabular and np.shape(value)[:1] == (n,)
+
+
+def unwrapped(values: Any) -> Any:
+    """Values without the wrappers that the engines put round them."""
+    values = getattr(values, "__wrapped__", values)
+    if type(values).__name__ == "_CategoricalBox":
+        return values.data
+    if isinstance(values, dict):
+        columns = [column for key, column in values.items() if not str(key).startswith("__")]
+        return np.column_stack(columns)
+    return values
+
+
+def _plain(values: Any) -> Array:
+    return np.asarray(unwrapped(values))
+
+
+def _take(values: Any, rows: Array | None) -> Any:
+    if rows is None:
+        return values
+    values = unwrapped(values)
+    return np.asarray(values)[rows] if isinstance(values, list) else values.take(rows, axis=0)

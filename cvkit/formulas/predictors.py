@@ -1,0 +1,287 @@
+"""The predictors of a model: a design that can be learned again from any training rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvkit.arrays import Array
+from cvkit.formulas import engines, syntax
+from cvkit.formulas.expressions import Column, Expression, State, unwrapped
+from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
+from cvkit.frames import Sample, unknown_column
+from cvkit.notes import collecting, listing, note
+from cvkit.protocols import Term
+
+States = Mapping[str, State]
+
+
+class Predictors:
+    """The right-hand side of a formula, on the rows of a fit.
+
+    Learning and applying are separate: `learn` returns what splines and the like took from the
+    training rows, and `build` applies that to any rows.
+
+    Attributes:
+        sample: The rows of the fit.
+        names: The name of each column.
+        learned: Whether any column is learned from data.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        layout: Layout,
+        names: Sequence[str] | None = None,
+        matrix: Array | None = None,
+        spec: Any = None,
+    ) -> None:
+        every = [name for term in layout.terms for name in term.names]
+        self.sample = sample
+        self.names = tuple(every if names is None else names)
+        if len(self.names) < len(every):
+            wanted = set(self.names)
+            terms = [term for term in layout.terms if not wanted.isdisjoint(term.names)]
+            layout = Layout({c: layout.factors[c] for t in terms for c in t.factors}, terms)
+        self.layout = layout
+        self.learned = any(factor.expression.learns for factor in layout.factors.values())
+        self._given, self._use_patsy = matrix, spec is None or engines.is_patsy(spec)
+        self._spec = spec
+        self._namespace: Mapping[str, Any] = {}
+        self._relatives: dict[str, Predictors] = {}
+        self._fixed_values: dict[str, Array] = {}
+
+    @classmethod
+    def from_spec(
+        cls, spec: Any, sample: Sample, matrix: Array, names: Sequence[str]
+    ) -> "Predictors":
+        """From a patsy ``DesignInfo`` or formulaic ``ModelSpec``, and the matrix it gave."""
+        return cls(sample, engines.read(spec, sample, matrix, names), names, matrix, spec)
+
+    @classmethod
+    def from_matrix(
+        cls, sample: Sample, matrix: Array, names: Sequence[str], constant: int | None = None
+    ) -> "Predictors":
+        """From a matrix whose columns are also in the sample. ``constant`` is the intercept's."""
+        factors, terms = {}, []
+        for place, name in enumerate(names):
+            if place == constant:
+                terms.append(TermLayout(name, (), (Product((), matrix[0, place]),), (name,)))
+            else:
+                code = syntax.quote(name)
+                factors[code] = Factor(Column(name))
+                terms.append(TermLayout(code, (code,), (Product(((code, None),)),), (name,)))
+        return cls(sample, Layout(factors, terms), names, matrix)
+
+    @classmethod
+    def from_formula(cls, formula: str, sample: Sample) -> "Predictors":
+        """From the fixed terms of a formula, with outside names taken from the caller.
+
+        The matrix holds NaN in rows where a term is missing.
+        """
+        spec = engines.specify(syntax.parse(formula), sample, {})
+        return cls(sample, engines.read(spec, sample, None), spec=spec)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The engines' own objects do not pickle.
+        return self.__dict__ | {"_spec": None, "_namespace": self._known_names()}
+
+    def _known_names(self) -> dict[str, Any]:
+        return {**self._namespace, **engines.captured_names(self._spec)}
+
+    @cached_property
+    def states(self) -> States:
+        """What is learned from all rows."""
+        return self.learn(self.sample.data)
+
+    @cached_property
+    def source_states(self) -> States:
+        """What the engines learn: they see incomplete rows too."""
+        return {
+            code: factor.expression.learn_from_source(self.sample)
+            for code, factor in self.layout.factors.items()
+            if factor.expression.learns and isinstance(factor.expression, Expression)
+        }
+
+    @cached_property
+    def matrix(self) -> Array:
+        """The design on all rows."""
+        if self._given is not None and not (self.learned and self.sample.rows is not None):
+            return self._given
+        return self.assemble(self.values(self.sample.data, self.states), len(self.sample.data))
+
+    @cached_property
+    def _places(self) -> list[tuple[TermLayout, Any, Any]]:
+        """Each term, where its columns go, and which of its columns are wanted."""
+        places: list[tuple[TermLayout, Any, Any]] = []
+        start, wanted = 0, set(self.names)
+        for term in self.layout.terms:
+            kept = [place for place, name in enumerate(term.names) if name in wanted]
+            whole = len(kept) == len(term.names)
+            places.append((term, slice(start, start + len(kept)), None if whole else kept))
+            start += len(kept)
+        return places
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The terms and their columns."""
+        return [
+            Term(
+                term.name,
+                syntax.factors_of(term.name) if term.factors else frozenset(),
+                tuple(range(where.start, where.stop)),
+            )
+            for term, where, _ in self._places
+        ]
+
+    @property
+    def intercept(self) -> bool:
+        """Whether there is one."""
+        return any(not term.factors for term in self.layout.terms)
+
+    @property
+    def nested(self) -> bool:
+        """Whether terms can go without changing how the others are coded."""
+        categorical = any(factor.levels for factor in self.layout.factors.values())
+        return self.intercept or not categorical
+
+    def learn(self, frame: pd.DataFrame, rows: Array | None = None) -> States:
+        """What the terms learn from ``rows`` of a frame; by default from all its rows."""
+        return {
+            code: factor.expression.learn(frame, rows)
+            for code, factor in self.layout.factors.items()
+            if factor.expression.learns
+        }
+
+    def values(self, frame: pd.DataFrame, states: States, new: bool = False) -> dict[str, Array]:
+        """Each factor's numbers or level numbers. ``new`` rows are none of the fit's."""
+        return {code: self.value(code, frame, states, new) for code in self.layout.factors}
+
+    def value(self, code: str, frame: pd.DataFrame, states: States, new: bool = False) -> Array:
+        """One factor's numbers or level numbers."""
+        factor = self.layout.factors[code]
+        reusable = frame is self.sample.data and not factor.expression.learns
+        if reusable and code in self._fixed_values:
+            return self._fixed_values[code]
+        values = factor.encode(self.labels(code, frame, states, new))
+        if reusable:
+            self._fixed_values[code] = values
+        return values
+
+    def labels(self, code: str, frame: pd.DataFrame, states: States, new: bool = False) -> Any:
+        """One factor as it evaluates, before any encoding."""
+        expression = self.layout.factors[code].expression
+        for column in expression.columns if new else ():
+            if column not in frame.columns:
+                raise unknown_column(column, frame, "The formula")
+        return unwrapped(expression.evaluate(frame, states.get(code, {}), new))
+
+    def assemble(self, values: Mapping[str, Array], n: int) -> Array:
+        """The design from its factors' values. A row with an unknown level is NaN."""
+        matrix = np.empty((n, len(self.names)), order="F")
+        self._fill(matrix, values, self._places)
+        for code, factor in self.layout.factors.items():
+            if factor.levels is not None:
+                matrix[values[code] < 0] = np.nan
+        return matrix
+
+    @staticmethod
+    def _fill(matrix: Array, values: Mapping[str, Array], places: Any) -> None:
+        for term, where, kept in places:
+            columns: Any = term.build(values)
+            matrix[:, where] = columns if kept is None else columns[:, kept]
+
+    def build(self, frame: pd.DataFrame, states: States) -> Array:
+        """The design on a frame indexed by position."""
+        if frame is not self.sample.data:
+            return self.assemble(self.values(frame, states), len(frame))
+        if not self.learned or states is self.states:
+            return self.matrix
+        changing = [place for place in self._places if not states.keys().isdisjoint(place[0].factors)]
+        codes = {code for term, *_ in changing for code in term.factors}
+        matrix = np.array(self.matrix, order="F")
+        self._fill(matrix, {code: self.value(code, frame, states) for code in codes}, changing)
+        return matrix
+
+    def with_columns(self, names: Sequence[str]) -> "Predictors":
+        """Some of the columns."""
+        wanted = set(names)
+        if unknown := wanted.difference(self.names):
+            raise ValueError(
+                f"The design has no column {listing(sorted(unknown))}. "
+                f"Its columns are {listing(self.names, 12)}."
+            )
+        kept = [place for place, name in enumerate(self.names) if name in wanted]
+        names = [self.names[place] for place in kept]
+        subset = Predictors(self.sample, self.layout, names, self.matrix[:, kept], self._spec)
+        subset._namespace, subset._use_patsy = self._namespace, self._use_patsy
+        return subset
+
+    def with_formula(self, formula: str) -> "Predictors":
+        """The predictors of another formula, on the same rows."""
+        parsed = syntax.parse(formula)
+        if formula in self._relatives:
+            return self._relatives[formula]
+        for relative in (self, *self._relatives.values()):
+            if (names := relative._columns_for(parsed)) is not None:
+                return relative if len(names) == len(relative.names) else relative.with_columns(names)
+        spec = engines.specify(parsed, self.sample, self._known_names(), self._use_patsy)
+        other = Predictors(self.sample, engines.read(spec, self.sample, None), spec=spec)
+        incomplete = ~np.isfinite(other.matrix).all(axis=1)
+        if incomplete.any():
+            raise ValueError(
+                f"The formula {formula!r} has missing values in {incomplete.sum()} of the rows "
+                "that the model was fitted to. Drop or fill those rows, and fit again."
+            )
+        self._relatives[formula] = other
+        return other
+
+    def _columns_for(self, formula: syntax.Formula) -> list[str] | None:
+        """The columns of a formula, if they are some of ours."""
+        wanted = {syntax.factors_of(term) for term in formula.terms}
+        wanted |= {frozenset()} if formula.intercept else set()
+        ours = {term.factors for term in self.terms}
+        if not wanted <= ours:
+            return None
+        if any(factor.levels for factor in self.layout.factors.values()):
+            # A factor is coded differently once a term marginal to it has gone.
+            gone = ours - wanted
+            if gone and (not self.intercept or any(g < kept for g in gone for kept in wanted)):
+                return None
+        return [self.names[c] for term in self.terms if term.factors in wanted for c in term.columns]
+
+    def check_rows_read(self, response_columns: Sequence[str]) -> None:
+        """Note each term that reads other rows, and refuse one that reads the response."""
+        for code, factor in self.layout.factors.items():
+            if not factor.expression.reads_other_rows:
+                continue
+            if leaked := set(response_columns).intersection(factor.expression.columns):
+                raise ValueError(
+                    f"The term {code} reads the response {leaked.pop()!r} from other rows, so "
+                    "held-out responses would leak into training. Pass a function of the "
+                    "training rows as the model, and compute the term inside it."
+                )
+            note(
+                f"The term {code} reads other rows. It was evaluated once, on the whole frame, "
+                "and not again in each fold.",
+                warn=True,
+            )
+
+    def edited_columns(self, most_rows: int | None = None) -> Iterator[str]:
+        """The columns of the fit's matrix that the frame no longer reproduces.
+
+        With ``most_rows``, a larger frame is checked on that many rows, evenly spread.
+        """
+        if self._given is None:
+            return
+        frame, given = self.sample.data, self._given
+        if most_rows is not None and len(frame) > 4 * most_rows:
+            rows = np.linspace(0, len(frame) - 1, most_rows).astype(int)
+            frame, given = frame.take(rows), given[rows]
+        with collecting():
+            rebuilt = self.assemble(self.values(frame, self.source_states), len(frame))
+        gaps = abs(rebuilt - given).max(axis=0)
+        for place in np.flatnonzero(~(gaps <= 1e-6 * abs(given).max(axis=0))):
+            yield self.names[place]

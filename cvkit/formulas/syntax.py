@@ -1,0 +1,119 @@
+"""Formulas as lists of terms, without reference to any data."""
+
+import ast
+import keyword
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+_TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|.""", re.DOTALL)
+
+
+class Formula(NamedTuple):
+    """A formula with its operators expanded.
+
+    Attributes:
+        response: The left-hand side, or an empty string.
+        terms: Each fixed term, such as ``"a:b"``.
+        intercept: Whether it has one.
+        random: Terms such as ``"(1 | group)"``, as they were written.
+    """
+
+    response: str
+    terms: tuple[str, ...]
+    intercept: bool = True
+    random: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        constant = ["0"] if not self.intercept else [] if self.terms else ["1"]
+        return f"{self.response} ~ {' + '.join([*constant, *self.terms, *self.random])}".strip()
+
+    def with_terms(self, terms: Iterable[str]) -> "Formula":
+        """The same formula with other fixed terms."""
+        return self._replace(terms=tuple(terms))
+
+
+def quote(column: str) -> str:
+    """A column's name as a formula must spell it."""
+    plain = column.isidentifier() and not keyword.iskeyword(column)
+    return column if plain else f"Q({column!r})"
+
+
+def split(text: str, separators: str) -> list[str]:
+    """Split at those characters, except inside brackets or quotes."""
+    pieces, depth = [""], 0
+    for token in _TOKENS.findall(text):
+        depth += (token in "([{") - (token in ")]}")
+        if depth == 0 and token in separators:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces]
+
+
+@lru_cache(maxsize=4096)
+def factors_of(term: str) -> frozenset[str]:
+    """The factors of a term, spelled so that equal terms compare equal."""
+    return frozenset(_normalised(code) for code in split(term, ":"))
+
+
+def _normalised(code: str) -> str:
+    try:
+        return ast.unparse(ast.parse(code, mode="eval"))
+    except SyntaxError:
+        return code
+
+
+@lru_cache(maxsize=4096)
+def _is_single_term(piece: str) -> bool:
+    return all(
+        code[:1].isidentifier() and len(split(code, "-*/^%~")) == 1 for code in split(piece, ":")
+    )
+
+
+def _is_random(piece: str) -> bool:
+    return piece.startswith("(") and piece.endswith(")") and len(split(piece[1:-1], "|")) > 1
+
+
+@lru_cache(maxsize=1024)
+def parse(formula: str) -> Formula:
+    """Expand a formula in patsy's language, setting aside random-effect terms."""
+    *left, right = split(formula, "~")
+    response = left[0] if left else ""
+    pieces = split(right, "+")
+    random = tuple(piece for piece in pieces if _is_random(piece))
+    fixed = [piece for piece in pieces if piece not in random and piece != "1"]
+    if all(_is_single_term(piece) for piece in fixed):  # patsy's parser takes milliseconds
+        unique = {factors_of(piece): piece for piece in fixed}
+        return Formula(response, tuple(unique.values()), True, random)
+
+    import patsy
+
+    try:
+        terms = patsy.ModelDesc.from_formula(
+            " + ".join(piece for piece in pieces if piece not in random)
+        ).rhs_termlist
+    except patsy.PatsyError as error:
+        raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from error
+    names = tuple(term.name() for term in terms if term.factors)
+    return Formula(response, names, patsy.INTERCEPT in terms, random)
+
+
+@lru_cache(maxsize=4096)
+def names_in(code: str) -> tuple[str, ...]:
+    """The variables that a Python expression reads, those quoted by ``Q`` included."""
+    try:
+        nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+    except SyntaxError:
+        return (code.strip("` "),)
+    quoted = [name for node in nodes if (name := quoted_name(node)) is not None]
+    return tuple(dict.fromkeys([*quoted, *(n.id for n in nodes if isinstance(n, ast.Name))]))
+
+
+def quoted_name(node: ast.AST) -> str | None:
+    """The name in ``Q("name")``, if the node is that."""
+    match node:
+        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+            return name
+    return None

@@ -1,0 +1,111 @@
+"""Transformations that learn from data: on the first call they learn, later they only apply."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from cvkit.arrays import Array
+from cvkit.frames import as_floats
+from cvkit.notes import note
+
+
+def learns(function: Any) -> bool:
+    """Whether patsy or formulaic regards a function as learning from data."""
+    return hasattr(function, "__patsy_stateful_transform__") or hasattr(
+        function, "__is_stateful_transform__"
+    )
+
+
+def untrained(function: Any, code: str) -> Callable[..., Any]:
+    """A fresh copy of a function that `learns`. ``code`` is the call, for notes."""
+    origin = getattr(function, "__patsy_stateful_transform__", function)
+    if origin.__module__ in ("patsy.splines", "formulaic.transforms.basis_spline"):
+        return _Spline(code)
+    if origin.__module__ == "patsy.state" and origin.__name__ == "Standardize":
+        return _Standardize()
+    return partial(function, _state={}) if origin is function else _Memorised(origin())
+
+
+class _Memorised:
+    def __init__(self, transform: Any) -> None:
+        self._transform, self._trained = transform, False
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if not self._trained:
+            self._transform.memorize_chunk(*args, **options)
+            self._transform.memorize_finish()
+            self._trained = True
+        return self._transform.transform(*args, **options)
+
+
+class _Standardize:
+    """patsy's ``standardize``, which loops over rows in Python."""
+
+    _moments: tuple[Array, Array] | None = None
+
+    def __call__(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Array:
+        values = as_floats(x)
+        if self._moments is None:
+            self._moments = values.mean(axis=0), values.std(axis=0, ddof=ddof)
+        mean, deviation = self._moments
+        # A column that is constant in training has nothing to be rescaled by.
+        return (values - mean * center) / np.where(rescale & (deviation > 0), deviation, 1)
+
+
+class _Spline:
+    """``bs``, continuing its end polynomials where both engines would raise."""
+
+    def __init__(self, code: str) -> None:
+        self._code = code
+        self._basis: BSpline | None = None
+
+    def __call__(
+        self,
+        x: Any,
+        df: int | None = None,
+        knots: Any = None,
+        degree: int = 3,
+        include_intercept: bool = False,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        extrapolation: str = "raise",
+    ) -> Array:
+        values = as_floats(x).ravel()
+        if self._basis is None:
+            known = values[~np.isnan(values)]
+            lower = known.min() if lower_bound is None else lower_bound
+            upper = known.max() if upper_bound is None else upper_bound
+            if knots is None:
+                count = (df or 0) - degree - include_intercept
+                inside = np.sort(known[(known >= lower) & (known <= upper)])
+                places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
+                knots = np.interp(places, np.arange(len(inside)), inside)
+            self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)
+        lower, upper = self._basis.t[[0, -1]]
+        beyond = (values < lower) | (values > upper)
+        if extrapolation == "clip":
+            return self._basis(values.clip(lower, upper))
+        if extrapolation == "zero":
+            return self._basis(values) * ~beyond[:, None]
+        if beyond.any():
+            note(
+                f"{self._code} is extrapolated beyond its training range, "
+                "by continuing its end polynomials."
+            )
+        return self._basis(values)
+
+
+def _basis(knots: Array, lower: float, upper: float, degree: int, intercept: bool) -> BSpline:
+    """The basis functions as one spline. A knot outside the range gives a column of zeros."""
+    if lower == upper:
+        raise ValueError(f"A spline needs a range of values, but all are {lower:g}.")
+    inner = knots[(knots > lower) & (knots < upper)]
+    ends = np.ones(degree + 1)
+    columns = np.eye(len(inner) + degree + 1, len(knots) + degree + 1, (knots <= lower).sum())
+    sequence = np.concatenate([lower * ends, inner, upper * ends])
+    return BSpline.construct_fast(
+        sequence, np.ascontiguousarray(columns[:, 0 if intercept else 1 :]), degree
+    )

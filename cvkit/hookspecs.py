@@ -1,0 +1,110 @@
+"""The hooks that a plugin may implement. An implementation names only the arguments it needs.
+
+Rows go by position. Each ``data`` that the core passes after `cvkit_describe` is a subset of
+``ModelInfo.data`` whose index holds positions in it, so a plugin can find a row's weight or
+offset. A position may appear more than once.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pluggy
+from numpy.typing import ArrayLike
+from pandas import DataFrame
+
+from cvkit.criteria import Criterion
+from cvkit.protocols import Design, Estimates, FoldSolver, Kind, ModelInfo, NewGroups
+
+hookspec = pluggy.HookspecMarker("cvkit")
+hookimpl = pluggy.HookimplMarker("cvkit")
+
+
+@hookspec(firstresult=True)
+def cvkit_describe(
+    model: Any, data: DataFrame | None, response: str | None, reserved: tuple[str, ...]
+) -> ModelInfo | None:
+    """Claim ``model`` by describing it, or return None.
+
+    Called on every plugin, in tiers: ``tryfirst``, plain, then ``trylast``. It is the only hook
+    that needs a type guard, and the guard should import nothing heavy. ``data`` and
+    ``response`` are what the user passed, if anything. ``reserved`` names the columns given as
+    ``clusters``, ``folds`` or ``weights``, which a model must not adopt as predictors.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_response(model: Any, data: DataFrame) -> ArrayLike:
+    """Return the response of each row, on the scale of the predictions.
+
+    Called once, with all rows. A model with ``classes`` returns labels.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_refit(
+    model: Any, data: DataFrame, formula: str | None, columns: tuple[str, ...] | None
+) -> Any:
+    """Fit ``formula`` to ``data`` with the settings of ``model``.
+
+    Called per fold. Return a new fit and leave both arguments unchanged. ``data`` holds
+    training rows only: learn knots, scales and variances again from it. ``formula`` is the
+    model's own unless a selection step changed it. ``columns`` is None unless a step chose
+    among the columns of your `cvkit_design`.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_predict(
+    model: Any, data: DataFrame, kind: Kind, random_effects: bool, new_groups: NewGroups
+) -> ArrayLike:
+    """Predict each row of ``data`` from the fit ``model``.
+
+    ``kind`` is one of ``ModelInfo.kinds``: the ``"mean"``; a ``"probability"`` for each class;
+    the ``"log_density"`` or the unit ``"deviance"`` of the row's response. Only those last two
+    may read the response, and no prediction may depend on another row. A mixed model uses the
+    estimated effects of groups it has seen if ``random_effects`` is true; ``new_groups`` says
+    what stands in for an effect that is not used.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_estimates(model: Any) -> Estimates | None:
+    """Return the coefficients and log-likelihood of the fit ``model``.
+
+    Optional. It feeds ``fold_coefficients``, and lets `Stepwise` work through refits.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_design(model: Any, data: DataFrame, formula: str | None) -> Design | None:
+    """Return the model matrix of ``formula``, learned from and evaluated on ``data``.
+
+    Optional. It lets selection procedures search on arrays.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_fold_solver(
+    model: Any, data: DataFrame, approximate: bool, random_effects: bool, new_groups: NewGroups
+) -> FoldSolver | None:
+    """Return a fast path for cross-validating the rows of ``data``, or None.
+
+    Optional. ``data`` is all rows, or one training fold during an inner cross-validation; the
+    splits number its rows from zero. The solver must give what `cvkit_refit` and
+    `cvkit_predict` would, unless ``approximate`` allows one Newton step from the full fit.
+    """
+
+
+@hookspec
+def cvkit_criteria() -> Mapping[str, Criterion]:
+    """Return criteria by name. Called on every plugin, once."""
+    return {}
+
+
+@hookspec
+def cvkit_selection_procedures() -> Mapping[str, Callable[..., Any]]:
+    """Return, by name, what makes a selection step when called with no arguments.
+
+    Called on every plugin, once.
+    """
+    return {}

@@ -1,0 +1,1 @@
+"""Kernels on plain arrays, shared by every fast path."""

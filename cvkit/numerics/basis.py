@@ -1,0 +1,115 @@
+"""Coordinates in which a design has full rank and is well conditioned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cvkit.arrays import Array, blocks
+from cvkit.numerics import products
+
+# Cross-products lose about log10(inflation) digits. Past this, the design is whitened first.
+_MOST_INFLATION = 1e6
+_RANK_TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A matrix with the same column space as a design, safe for normal equations.
+
+    Usually it is the design itself. If columns are aliased or nearly so, it is an orthonormal
+    basis, and coefficients on it map back to the design's coefficients of least norm.
+
+    Attributes:
+        matrix: (n, r), of full column rank.
+        gram: (r, r), its weighted cross-products.
+        whitener: (r, r), with ``whitener.T @ gram @ whitener`` the identity.
+        back: (p, r) with ``matrix = design @ back``, or None if it is the design.
+        forth: (r, p), which undoes ``back``.
+        null: (p, p - r), directions in which the design does not vary.
+        scales: The length of each of the design's columns.
+    """
+
+    matrix: Array
+    gram: Array
+    whitener: Array
+    scales: Array
+    back: Array | None = None
+    forth: Array | None = None
+    null: Array | None = None
+
+    @classmethod
+    def of(cls, X: Array, weights: Array | None = None, gram: Array | None = None) -> "Basis":
+        """The basis of ``X``. Give ``gram`` if its weighted cross-products are known."""
+        gram = products.gram(X, weights) if gram is None else gram
+        if not np.isfinite(gram).all():
+            raise ValueError(
+                "The design holds missing or infinite values, so the model cannot be fitted. "
+                "Check the terms of the formula on these rows."
+            )
+        scales = np.sqrt(gram.diagonal())
+        whitener = whiten(gram)
+        if whitener is not None and inflation(gram, whitener) < _MOST_INFLATION:
+            return cls(X, gram, whitener, scales)
+        return cls._by_decomposition(X, weights, np.where(scales > 0, scales, 1))
+
+    @classmethod
+    def _by_decomposition(cls, X: Array, weights: Array | None, scales: Array) -> "Basis":
+        p = X.shape[1]
+        triangle = np.empty((0, p))
+        for block in blocks(len(X), 1, max(4 * p, 2**16 // p)):
+            scaled = X[block] / scales
+            if weights is not None:
+                scaled *= np.sqrt(weights[block, None])
+            triangle = np.linalg.qr(np.vstack([triangle, scaled]), mode="r")
+        _, singular, directions = np.linalg.svd(triangle)
+        rank = int((singular > _RANK_TOLERANCE * singular[0]).sum())
+        back = directions[:rank].T / singular[:rank] / scales[:, None]
+        forth = directions[:rank] * singular[:rank, None] * scales
+        null = None
+        if rank < p:
+            # Rounding noise would be magnified where the columns' scales differ widely.
+            aliases = np.where(abs(directions[rank:]) > _RANK_TOLERANCE, directions[rank:], 0)
+            null = aliases.T / scales[:, None]
+            orthonormal = np.linalg.qr(null)[0]
+            back -= orthonormal @ (orthonormal.T @ back)
+        matrix = (back.T @ X.T).T
+        gram = products.gram(matrix, weights)
+        whitener = whiten(gram)
+        if whitener is None:
+            raise ValueError(
+                "The design's columns differ too much in scale to be solved accurately. "
+                "Rescale the predictors."
+            )
+        return cls(matrix, gram, whitener, scales, back, forth, null)
+
+    @property
+    def rank(self) -> int:
+        """The design's rank."""
+        return self.matrix.shape[1]
+
+    def to_design(self, coefficients: Array) -> Array:
+        """Coefficients on `matrix`, (r, ...), as coefficients on the design, (p, ...)."""
+        return coefficients if self.back is None else self.back @ coefficients
+
+    def from_design(self, coefficients: Array) -> Array:
+        """The inverse of `to_design`."""
+        return coefficients if self.forth is None else self.forth @ coefficients
+
+
+def outside_row_space(X: Array, null: Array, scales: Array) -> Array:
+    """Which rows of ``X`` are no combination of the rows of a design with these null directions."""
+    return np.linalg.norm(X @ null, axis=1) > 1e-7 * np.linalg.norm(X / scales, axis=1)
+
+
+def whiten(gram: Array) -> Array | None:
+    """``W`` with ``W' gram W = I``, or None if ``gram`` is not positive definite."""
+    if not len(gram):
+        return gram
+    factor, failed = lapack.dpotrf(gram)
+    return None if failed else lapack.dtrtri(factor)[0]
+
+
+def inflation(gram: Array, whitener: Array) -> float:
+    """The sum of the columns' uncentred variance inflation factors."""
+    return float(gram.diagonal() @ np.einsum("ij,ij->i", whitener, whitener))

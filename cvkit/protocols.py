@@ -1,0 +1,208 @@
+"""What plugins and the core hand to each other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from cvkit.arrays import Array
+from cvkit.folds import Folds
+
+Kind: TypeAlias = Literal["mean", "probability", "log_density", "deviance"]
+NewGroups: TypeAlias = Literal["average", "zero"]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelInfo:
+    """A plugin's description of a model that it claims. Only ``data`` is required.
+
+    Attributes:
+        data: Exactly the rows that the fit used, in its order.
+        source: The user's whole frame, if ``data`` lacks some of its rows or its index.
+        rows: The positions in ``source`` of the rows of ``data``, if some were dropped.
+        name: What to call the model in a summary; by default its class's name.
+        response: What to call the response.
+        formula: The model's formula. Declaring it promises that `cvkit_refit` can fit another.
+        kinds: The kinds of prediction on offer. A model with ``classes`` needs only
+            ``"probability"``; the core derives the others.
+        criterion: The default criterion; by default ``"mse"``, or ``"bayes_rule"`` for three
+            or more classes.
+        classes: The response's labels, in the order of the columns of probabilities.
+        factors: Categorical columns. Where a training fold lacks a level of one, the core
+            averages the predictions at the levels seen.
+        groups: The grouping factors of a mixed model.
+        frequencies: How many cases each row stands for.
+        n_parameters: The number of estimated parameters, which governs ``interval="auto"``.
+        template: What the hooks receive in place of the user's fit, and what travels to
+            worker processes. `cvkit_predict` and `cvkit_estimates` never receive it.
+        fit: The fit to all rows, where the user's object is only a recipe for one.
+        baseline: Makes a template for the same kind of model with no predictors.
+        prepare: Work that only a run needs, such as checking that the fit can be repeated, or
+            fitting a recipe. It returns the completed description. `compare` checks that its
+            models share rows and response before it calls this.
+    """
+
+    data: pd.DataFrame
+    source: pd.DataFrame | None = None
+    rows: Array | None = None
+    name: str | None = None
+    response: str | None = None
+    formula: str | None = None
+    kinds: tuple[Kind, ...] = ("mean",)
+    criterion: str | None = None
+    classes: Sequence[Any] | None = None
+    factors: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    frequencies: Array | None = None
+    n_parameters: int | None = None
+    template: Any = None
+    fit: Any = None
+    baseline: Callable[[], Any] | None = None
+    prepare: Callable[[], "ModelInfo"] | None = None
+
+
+class Estimates(NamedTuple):
+    """What a fit estimated.
+
+    Attributes:
+        coefficients: Values by name.
+        log_likelihood: The maximised log-likelihood, comparable between formulas (so ML, not
+            REML), or a function that computes it. `Stepwise` needs it.
+        n_parameters: The number of free parameters; by default that of the coefficients.
+    """
+
+    coefficients: Mapping[str, float] | pd.Series
+    log_likelihood: float | Callable[[], float] | None = None
+    n_parameters: int | None = None
+
+
+class Term(NamedTuple):
+    """One term of a design. The intercept has no factors."""
+
+    name: str
+    factors: frozenset[str]
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A model matrix and its terms, for selection procedures.
+
+    Declaring it promises that `cvkit_refit` honours its ``columns`` argument.
+
+    Attributes:
+        matrix: An array of (rows, columns).
+        names: The name of each column.
+        terms: The terms, which share out the columns.
+        response: The response of each row.
+        weights: Precision weights, if any.
+        least_squares: Whether the model is ordinary or weighted least squares.
+        learned: Whether a column depends on which rows were given, as a spline's does.
+        nested: Whether dropping a term's columns gives the model that lacks the term.
+        search: Given a design, makes the function that fits some of its columns.
+    """
+
+    matrix: Array
+    names: Sequence[str]
+    terms: Sequence[Term]
+    response: Array
+    weights: Array | None = None
+    least_squares: bool = False
+    learned: bool = False
+    nested: bool = True
+    search: Callable[["Design"], "ColumnSearch"] | None = None
+    positions: Array | None = None
+
+    def take(self, rows: Array) -> "Design":
+        """The same design on some of its rows."""
+        return replace(
+            self,
+            matrix=self.matrix[rows],
+            response=self.response[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            positions=rows if self.positions is None else self.positions[rows],
+        )
+
+    @property
+    def intercept(self) -> int | None:
+        """The intercept's column, if there is one."""
+        return next((term.columns[0] for term in self.terms if not term.factors), None)
+
+    def gram(self) -> Array:
+        """Weighted cross-products of the columns and, last, the response.
+
+        With an intercept, every other column and the response are centred first. That keeps
+        digits, and changes no residual sum of squares of a model that includes the intercept.
+        """
+        joined = np.empty((len(self.matrix), len(self.names) + 1))
+        joined[:, :-1], joined[:, -1] = self.matrix, self.response
+        weights = np.ones(len(joined)) if self.weights is None else self.weights
+        if self.intercept is not None:
+            # Shifting by one row first makes a constant column exactly zero.
+            joined -= joined[weights.argmax()].copy()
+            joined -= weights @ joined / weights.sum()
+            joined[:, self.intercept] = 1
+        if self.weights is not None:
+            joined *= np.sqrt(weights)[:, None]
+        return joined.T @ joined
+
+
+ColumnSearch: TypeAlias = Callable[[Sequence[Sequence[int]]], tuple[Array, Array]]
+"""Fits several sets of columns. Returns minus twice each log-likelihood, and each rank."""
+
+
+class Solution(NamedTuple):
+    """The models of one batch of ``m`` splits. The core calls only the functions it needs.
+
+    What they return for a declined split is ignored.
+
+    Attributes:
+        predict: ``(kind, block) -> (m, rows of the block[, classes])``: every split's
+            predictions for a slice of rows, whether it trained on them or not.
+        held_out: ``kind -> (len(folds.rows)[, classes])``: each split's predictions for its
+            own test rows. By default they are picked out of ``predict``.
+        coefficients: ``() -> (m, len(solver.coefficient_names))``.
+        declined: True for each split that the core should refit instead.
+        squared_error: ``weights -> (m,)``: a closed form for each split's mean squared error
+            over all rows. ``weights`` is None or sums to one.
+    """
+
+    predict: Callable[[Kind, slice], Array]
+    held_out: Callable[[Kind], Array] | None = None
+    coefficients: Callable[[], Array] | None = None
+    declined: Array | None = None
+    squared_error: Callable[[Array | None], Array] | None = None
+
+
+class FoldSolver(ABC):
+    """A fast path: it gives what refitting would give, for a batch of splits at once.
+
+    It must pickle with cloudpickle, and keep no state that changes its answers.
+
+    Attributes:
+        method: How the result's ``method`` names this route.
+        coefficient_names: The names of the columns of `Solution.coefficients`.
+        refits: Whether each split costs about as much as a fit. If so, the bias adjustment
+            is cheap beside it and is never skipped.
+        closed_form: Whether its solutions have ``squared_error``.
+    """
+
+    method: str = "fast"
+    coefficient_names: Sequence[str] = ()
+    refits: bool = False
+    closed_form: bool = False
+
+    @abstractmethod
+    def solve(self, folds: Folds) -> Solution:
+        """Fit every split of a batch, and decline those that cannot be done safely."""
+
+    def batch_size(self, folds: Folds) -> int:
+        """How many of these splits to solve at once: the unit of memory, progress and work."""
+        return 1 if self.refits else max(1, 2**22 // folds.n)
+
+    def fitted(self, kind: Kind) -> Array | None:
+        """The full fit's predictions for all rows, or None to leave that to `cvkit_predict`."""
+        return None
