@@ -1,0 +1,203 @@
+"""The random-effects design, laid out for elimination.
+
+The factor with most effects leads: its part of ``Z'WZ`` is block diagonal. The effects of the
+other factors form the remainder, which falls into dense bins that share no level of the leading
+factor. Nested factors give many small bins, and crossed factors one large one.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cvkit.kit import Array
+from cvkit_mixed.engine import blocks
+from cvkit_mixed.engine.coupling import Coupling, pack_remainder
+
+
+class Grouping(NamedTuple):
+    """One grouping factor and the columns whose coefficients vary over its levels.
+
+    Attributes:
+        name: What to call it in a message.
+        codes: Each row's level, from 0 to ``levels - 1``. Every level occurs.
+        levels: The number of levels.
+        columns: (n, q), scaled so that an identity covariance is a sensible guess.
+        free: (q, q), true where the lower triangular root of the covariance is estimated.
+    """
+
+    name: str
+    codes: Array
+    levels: int
+    columns: Array
+    free: Array
+
+    @property
+    def width(self) -> int:
+        """The number of effects of each level."""
+        return self.columns.shape[1]
+
+
+def rows_matrix(places: Array, values: Array, width: int) -> sparse.csr_array:
+    """The sparse matrix whose row ``i`` holds ``values[i]`` in the columns ``places[i]``."""
+    starts = np.arange(len(values) + 1) * values.shape[1]
+    return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(values), width))
+
+
+def outer_rows(left: Array, right: Array) -> Array:
+    """Every product of a column of ``left`` with a column of ``right``."""
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+
+
+class RandomDesign:
+    """``Z``, and the parameters of the effects' covariance.
+
+    A free entry of a covariance's root is ``unit * sinh(parameter)``. That is linear near zero,
+    where a variance may vanish, and logarithmic far from it, where the likelihood flattens.
+    Parameters have no bounds.
+
+    Attributes:
+        groupings: The factors.
+        lead: The place of the leading factor among them.
+        slots: For each factor, (levels, q): where its effects lie in a vector of all effects.
+        size: The length of that vector, which may hold some padding.
+        n_leading: How many of its entries, at the front, belong to the leading factor.
+        coupling: Which leading levels meet which other effects, if there are others.
+        n_parameters: The number of covariance parameters.
+        is_diagonal: Whether each parameter lies on its root's diagonal.
+        levels: The number of levels that inform each parameter.
+    """
+
+    def __init__(self, groupings: Sequence[Grouping]) -> None:
+        self.groupings = tuple(groupings)
+        self.lead = int(np.argmax([each.levels * each.width for each in groupings]))
+        self.leader = leader = groupings[self.lead]
+        self.n = len(leader.codes)
+        self.size = self.n_leading = leader.levels * leader.width
+        self.others = [place for place in range(len(groupings)) if place != self.lead]
+        self.slots = [np.arange(self.size).reshape(leader.width, -1).T]
+        self.coupling: Coupling | None = None
+        if self.others:
+            others = [groupings[place] for place in self.others]
+            slots, bins, bin_size = pack_remainder(leader, others)
+            met = np.hstack([s[each.codes] for s, each in zip(slots, others, strict=True)])
+            self.coupling = Coupling(leader.codes, leader.levels, met, bins, bin_size)
+            self.size += bins * bin_size
+            leading, self.slots = self.slots[0], [each + self.n_leading for each in slots]
+            self.slots.insert(self.lead, leading)
+
+        self._entries = [np.nonzero(each.free) for each in groupings]
+        counts = [len(rows) for rows, _ in self._entries]
+        self._cuts = np.cumsum([0, *counts])
+        self.n_parameters = int(self._cuts[-1])
+        self.is_diagonal = np.concatenate([rows == columns for rows, columns in self._entries])
+        self.levels = np.repeat([each.levels for each in groupings], counts)
+        self._units = np.sqrt(self.levels / self.n)
+
+    def start(self, deviation: float) -> Array:
+        """The parameters of uncorrelated effects with this standard deviation."""
+        return np.arcsinh(deviation / self._units) * self.is_diagonal
+
+    def roots(self, parameters: Array) -> list[Array]:
+        """Each factor's root, (m, q, q), from the first entries of (m, k) parameters."""
+        entries = self._units * np.sinh(parameters[:, : self.n_parameters])
+        roots = [np.zeros((len(entries), each.width, each.width)) for each in self.groupings]
+        for place, (rows, columns) in enumerate(self._entries):
+            roots[place][:, rows, columns] = entries[:, self._cuts[place] : self._cuts[place + 1]]
+        return roots
+
+    def parameters(self, roots: Sequence[Array]) -> Array:
+        """The inverse of `roots`."""
+        return np.arcsinh(self._free_entries(roots) / self._units)
+
+    def pull_back(self, gradients: Sequence[Array], parameters: Array) -> Array:
+        """Turn gradients in the roots into a gradient in the parameters."""
+        slopes = self._units * np.cosh(parameters[:, : self.n_parameters])
+        return self._free_entries(gradients) * slopes
+
+    def _free_entries(self, matrices: Sequence[Array]) -> Array:
+        pairs = zip(matrices, self._entries, strict=True)
+        return np.hstack([matrix[:, rows, columns] for matrix, (rows, columns) in pairs])
+
+    def leading(self, effects: Array) -> Array:
+        """The leading factor's part of (m, k, Q), as (m, k, q, G)."""
+        return effects[..., : self.n_leading].reshape(*effects.shape[:2], self.leader.width, -1)
+
+    def by_level(self, effects: Array, place: int) -> Array:
+        """One factor's part of (m, k, Q), as (m, k, q, G)."""
+        return self.leading(effects) if place == self.lead else effects[..., self.slots[place].T]
+
+    def scale(self, roots: Sequence[Array], effects: Array) -> Array:
+        """Multiply each level's part of (m, k, Q) by its factor's matrix in ``roots``."""
+        leading = blocks.transform(roots[self.lead], self.leading(effects))
+        if not self.others:
+            return leading.reshape(effects.shape)
+        scaled = np.zeros(effects.shape)
+        self.leading(scaled)[...] = leading
+        for place in self.others:
+            part = blocks.transform(roots[place], self.by_level(effects, place))
+            scaled[..., self.slots[place].T] = part
+        return scaled
+
+    def outer(self, left: Array, right: Array) -> list[Array]:
+        """For each factor, ``left right'`` summed over its levels and the axis ``k``."""
+        return [
+            (self.by_level(left, place) @ self.by_level(right, place).mT).sum(axis=1)
+            for place in range(len(self.groupings))
+        ]
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """``Z``, (n, Q)."""
+        pairs = zip(self.slots, self.groupings, strict=True)
+        places = np.hstack([slots[each.codes] for slots, each in pairs])
+        return rows_matrix(places, np.hstack([each.columns for each in self.groupings]), self.size)
+
+    @cached_property
+    def transposed(self) -> sparse.csc_array:
+        """``Z'``."""
+        return self.matrix.T
+
+    def totals(self, values: Array) -> Array:
+        """``Z'`` times (n, m), as (m, 1, Q)."""
+        return np.ascontiguousarray((self.transposed @ values).T)[:, None]
+
+    def on_rows(self, effects: Array) -> Array:
+        """``Z`` times (m, 1, Q), as (n, m)."""
+        return self.matrix @ effects[:, 0].T
+
+    @cached_property
+    def row_products(self) -> sparse.csr_array:
+        """Each row's share of each stored entry of ``Z'Z``.
+
+        Stored are the leading blocks, then the coupling's entries, then the remainder's cells.
+        """
+        leader, G, q = self.leader, self.leader.levels, self.leader.width
+        places = [leader.codes[:, None] + G * np.arange(q * q)]
+        values = [outer_rows(leader.columns, leader.columns)]
+        width = q * q * G
+        if (coupling := self.coupling) is not None:
+            rest = np.hstack([self.groupings[place].columns for place in self.others])
+            for _ in range(q):
+                places.append(width + coupling.row_entries)
+                width += coupling.n_entries
+            places.append(width + coupling.row_cells)
+            width += len(coupling.cells)
+            values += [outer_rows(leader.columns, rest), outer_rows(rest, rest)]
+        return rows_matrix(np.hstack(places), np.hstack(values), width)
+
+    @cached_property
+    def _product_sums(self) -> sparse.csc_array:
+        return self.row_products.T
+
+    def products(self, weights: Array) -> Array:
+        """The stored entries of ``Z'WZ``, (m, entries), for (n, m) weights."""
+        return np.ascontiguousarray((self._product_sums @ weights).T)
+
+    @property
+    def footprint(self) -> int:
+        """About how many numbers the largest array of one training set holds."""
+        dense = 0 if self.coupling is None else self.coupling.bins * self.coupling.bin_size**2
+        return max(self.n, dense)

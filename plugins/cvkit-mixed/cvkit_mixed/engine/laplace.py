@@ -1,0 +1,217 @@
+"""The Laplace approximation to the deviance of a generalised linear mixed model.
+
+It is ``-2 loglik(eta) + |u|^2 + log det M`` at the modes ``u``, where ``eta = offset + X beta +
+Z L u`` and ``M`` holds the expected curvatures there. Parameters are those of ``L``, then ``beta``.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvkit.kit import Array
+from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.linear import CrossProducts, eliminate, weighted_grams
+from cvkit_mixed.engine.links import Likelihood, PoissonLog
+from cvkit_mixed.engine.search import Objective, Start, positive_inverse
+from cvkit_mixed.engine.stacks import diagonals, inverse_of
+from cvkit_mixed.engine.system import System, factorise
+
+_MOST_STEPS = 100
+_SAFE_STEP = 1.0  # a Newton step that moves no linear predictor further than this descends
+
+
+class Observations(NamedTuple):
+    """The fixed part of a generalised model. ``y`` and ``offset`` are (n, 1)."""
+
+    X: Array
+    y: Array
+    offset: Array | None
+    likelihood: type[Likelihood]
+
+    def predictor(self, coefficients: Array) -> Array:
+        """``offset + X beta``, (n, m)."""
+        eta = self.X @ coefficients.T
+        return eta if self.offset is None else eta + self.offset
+
+
+def _total(weights: Array, values: Array) -> Array:
+    return np.einsum("nm,nm->m", weights, values)
+
+
+def _largest(change: Array, used: Array) -> float:
+    """The largest change in a training row's predictor, ignoring training sets that failed."""
+    moved = change * used
+    return max(np.fmax.reduce(moved, axis=None), -np.fmin.reduce(moved, axis=None))
+
+
+def fit_glm(rows: Observations, weights: Array, start: Array | None = None) -> Array:
+    """The coefficients without random effects, (m, p), for (n, m) weights."""
+    X, y, m = rows.X, rows.y, weights.shape[1]
+    if start is None:
+        guess = y + 0.1 if rows.likelihood is PoissonLog else (y + 0.5) / 2
+        eta = rows.likelihood.link(guess)
+        working = weights * rows.likelihood(eta).weight
+        target = eta if rows.offset is None else eta - rows.offset
+        start = _solve(weighted_grams(X, working), (working * target).T @ X)
+    coefficients = np.broadcast_to(start, (m, X.shape[1])).copy()
+    used = weights > 0
+    with np.errstate(all="ignore"):
+        for _ in range(_MOST_STEPS):
+            point = rows.likelihood(rows.predictor(coefficients), y)
+            score = (weights * point.score).T @ X
+            step = np.nan_to_num(_solve(weighted_grams(X, weights * point.curvature), score))
+            if _largest(X @ step.T, used) > _SAFE_STEP:
+                height = _total(weights, point.height)
+                for _ in range(40):
+                    trial = rows.likelihood(rows.predictor(coefficients + step), y)
+                    if not (worse := ~(_total(weights, trial.height) >= height - 1e-9)).any():
+                        break
+                    step[worse] /= 2
+            coefficients += step
+            if np.einsum("mp,mp->m", step, score).max() < 1e-9:
+                break
+    return coefficients
+
+
+def _solve(matrices: Array, vectors: Array) -> Array:
+    return np.einsum("mij,mj->mi", inverse_of(matrices), vectors)
+
+
+class Modes(NamedTuple):
+    """The last Newton step towards the modes.
+
+    Attributes:
+        spherical: ``u`` after the step, (m, 1, Q); NaN if the steps did not settle.
+        change: What the step adds to the linear predictor, (n, m).
+        point: The likelihood before it.
+        system: ``M`` with the observed curvatures there.
+        score: The weighted scores there.
+        curvature: The weighted curvatures there.
+    """
+
+    spherical: Array
+    change: Array
+    point: Likelihood
+    system: System
+    score: Array
+    curvature: Array
+
+
+class LaplaceObjective(Objective):
+    """The deviance for (n, m) prior weights, which are zero outside a training set.
+
+    It keeps each training set's last modes, only as the next start; ``spherical`` is the first.
+    """
+
+    def __init__(
+        self,
+        design: RandomDesign,
+        rows: Observations,
+        weights: Array,
+        spherical: Array | None = None,
+    ) -> None:
+        self.design, self.rows, self.m = design, rows, weights.shape[1]
+        self._all_weights = weights
+        self._folds = np.arange(0)
+        self._spherical = np.zeros((self.m, 1, design.size))
+        if spherical is not None:
+            self._spherical[...] = spherical
+
+    def _select(self, folds: Array) -> None:
+        if not np.array_equal(folds, self._folds):
+            self._folds, self._weights = folds, self._all_weights.take(folds, axis=1)
+            self._used = self._weights > 0
+            self._y = self.rows.y.repeat(len(folds), axis=1)  # numpy broadcasts short rows slowly
+
+    def modes(self, parameters: Array, folds: Array, tolerance: float = 1e-4) -> Modes:
+        """Take Newton steps until the last moves no linear predictor by more than ``tolerance``."""
+        self._select(folds)
+        design, weights = self.design, self._weights
+        roots, spherical = design.roots(parameters), self._spherical[folds]
+        eta = self.rows.predictor(parameters[:, design.n_parameters :])
+        eta += design.on_rows(design.scale(roots, spherical))
+        for count in range(_MOST_STEPS):
+            point = self.rows.likelihood(eta, self._y)
+            score, curvature = weights * point.score, weights * point.curvature
+            system = factorise(design, design.products(curvature), roots)
+            step = system.solve(system.to_spherical(design.totals(score)) - spherical)
+            change = design.on_rows(system.to_effects(step))
+            size = _largest(change, self._used)
+            if size > _SAFE_STEP:
+                self._shorten(point, eta, spherical, step, change)
+            spherical = spherical + step
+            # A first step is as large as the parameters' own, and its error would mislead BFGS.
+            if not size > tolerance * (1 if count else 1e-3):
+                break
+            eta = eta + change
+        else:
+            spherical[abs(change * self._used).max(axis=0) > tolerance] = np.nan
+        settled = np.isfinite(spherical).all(axis=(1, 2))
+        self._spherical[folds[settled]] = spherical[settled]
+        return Modes(spherical, change, point, system, score, curvature)
+
+    def _shorten(
+        self, point: Likelihood, eta: Array, spherical: Array, step: Array, change: Array
+    ) -> None:
+        """Halve, in place, each step that does not raise the penalised likelihood."""
+
+        def height(point: Likelihood, spherical: Array) -> Array:
+            return _total(self._weights, point.height) - (spherical**2).sum(axis=(1, 2)) / 2
+
+        before = height(point, spherical)
+        for _ in range(40):
+            worse = height(self.rows.likelihood(eta + change, self._y), spherical + step) < before
+            worse &= abs(change * self._used).max(axis=0) > _SAFE_STEP
+            if not worse.any():
+                break
+            step[worse] /= 2
+            change[:, worse] /= 2
+
+    def _expected(self, modes: Modes) -> tuple[Array, System]:
+        """The expected curvatures, and ``M`` with them."""
+        if modes.point.canonical:
+            return modes.curvature, modes.system
+        weight = self._weights * modes.point.weight
+        return weight, factorise(self.design, self.design.products(weight), modes.system.roots)
+
+    def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
+        design, modes = self.design, self.modes(parameters, folds)
+        weight, expected = self._expected(modes)
+        observed, point = modes.system, modes.point
+
+        # The pull of log det M on each predictor, directly and then through the modes.
+        pull = expected.variances()
+        pull *= weight
+        pull *= point.weight_slope
+        adjoint = observed.solve(observed.to_spherical(design.totals(pull)))
+        # The last Newton step enters as a correction, which spares a pass over the rows.
+        score = modes.score - modes.curvature * modes.change
+        deviance = (
+            -2 * _total(self._weights, point.height)
+            + _total(pull - modes.score - score, modes.change)
+            + (modes.spherical**2).sum(axis=(1, 2))
+            + expected.log_determinant
+        )
+        pull -= modes.curvature * design.on_rows(observed.to_effects(adjoint))
+        pull -= 2 * score
+
+        left = np.hstack([design.totals(pull), design.totals(score)])
+        through_rows = design.outer(left, np.hstack([modes.spherical, adjoint]))
+        roots = [own + rest for own, rest in zip(expected.gradient(), through_rows, strict=True)]
+        return deviance, np.hstack([design.pull_back(roots, parameters), pull.T @ self.rows.X])
+
+    def information(self, modes: Modes) -> Array:
+        """The information on ``beta`` with the covariance held fixed, for the latest modes."""
+        weight, system = self._expected(modes)
+        products = CrossProducts.of(self.design, self.rows.X, np.zeros((1, 1)), weight)
+        return eliminate(system, products)[1][:, :-1, :-1]
+
+    def cold_start(self, deviation: float, folds: Array) -> Start:
+        own, k = super().cold_start(deviation, folds), self.design.n_parameters
+        self._select(folds)
+        self._spherical[folds] = 0
+        parameters = np.hstack([own.parameters, fit_glm(self.rows, self._weights)])
+        inverse = np.zeros((len(folds), parameters.shape[1], parameters.shape[1]))
+        diagonals(inverse)[:, :k] = diagonals(own.inverse)
+        inverse[:, k:, k:] = positive_inverse(2 * self.information(self.modes(parameters, folds)))
+        return Start(parameters, inverse)

@@ -1,0 +1,173 @@
+"""The linear mixed model, with coefficients and residual variance profiled out.
+
+With ``V = inv(W) + Z L L' Z'`` and ``r`` the generalised residual sum of squares, the deviance is
+``log det M + n log r`` up to a constant. REML adds ``log det X' inv(V) X``, and has ``n - p``.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvkit import kit
+from cvkit.kit import Array
+from cvkit_mixed.engine.design import RandomDesign, outer_rows
+from cvkit_mixed.engine.search import Objective
+from cvkit_mixed.engine.stacks import inverse_of
+from cvkit_mixed.engine.system import System, factorise
+
+
+class CrossProducts(NamedTuple):
+    """All that the deviance needs from the rows. ``T`` is ``X`` with the response appended.
+
+    Attributes:
+        random: `RandomDesign.products`.
+        mixed: ``T'WZ``, (m, p + 1, Q).
+        fixed: ``T'WT``, (m, p + 1, p + 1).
+    """
+
+    random: Array
+    mixed: Array
+    fixed: Array
+
+    @classmethod
+    def of(cls, design: RandomDesign, X: Array, response: Array, weights: Array) -> "CrossProducts":
+        """From (n, m) weights, and a response of (n, m) or (n, 1)."""
+        m, p = weights.shape[1], X.shape[1]
+        mixed, fixed = np.empty((m, p + 1, design.size)), np.empty((m, p + 1, p + 1))
+        if m < p:
+            for fold in range(m):
+                mixed[fold, :p] = (design.transposed @ (X * weights[:, [fold]])).T
+        else:
+            for column in range(p):
+                mixed[:, [column]] = design.totals(weights * X[:, [column]])
+        fixed[:, :p, :p] = weighted_grams(X, weights)
+        weighted = weights * response
+        mixed[:, [p]] = design.totals(weighted)
+        fixed[:, p, :p] = fixed[:, :p, p] = weighted.T @ X
+        fixed[:, p, p] = np.einsum("nm,nm->m", weighted, np.broadcast_to(response, weights.shape))
+        return cls(design.products(weights), mixed, fixed)
+
+    def take(self, folds: Array) -> "CrossProducts":
+        """Those of some training sets."""
+        return CrossProducts(*(each[folds] for each in self))
+
+
+def weighted_grams(X: Array, weights: Array) -> Array:
+    """``X' diag(w) X`` for each column ``w`` of ``weights``."""
+    m, p = weights.shape[1], X.shape[1]
+    if m < p:
+        return np.array([kit.gram(X, each) for each in weights.T])
+    total = np.zeros((m, p * p))
+    for rows in kit.blocks(len(X), p * p):
+        total += weights[rows].T @ outer_rows(X[rows], X[rows])
+    return total.reshape(m, p, p)
+
+
+class Profile:
+    """The best coefficients and residual variance, given ``T' inv(V) T``.
+
+    Attributes:
+        coefficients: (m, p).
+        unscaled: The inverse of ``X' inv(V) X``.
+        scale: The residual variance.
+        deviance: The deviance, less ``log det M`` and the terms of `constant`.
+        residual: (m, p + 1): the combination of ``T`` that gives the residuals.
+    """
+
+    def __init__(self, reduced: Array, counts: Array, reml: bool) -> None:
+        p = reduced.shape[1] - 1
+        self._reml, self.freedom = reml, counts - p * reml
+        self.unscaled = inverse_of(reduced[:, :p, :p])
+        self.coefficients = np.einsum("mij,mj->mi", self.unscaled, reduced[:, p, :p])
+        self.residual = np.hstack([-self.coefficients, np.ones((len(reduced), 1))])
+        self.scale = np.einsum("mi,mi->m", reduced[:, p], self.residual) / self.freedom
+        self.deviance = self.freedom * np.log(self.scale)
+        if reml:
+            sign, size = np.linalg.slogdet(reduced[:, :p, :p])
+            self.deviance += np.where(sign > 0, size, np.nan)
+
+    @property
+    def constant(self) -> Array:
+        """What completes minus twice the log-likelihood, apart from the weights' logarithms."""
+        return self.freedom * (1 + np.log(2 * np.pi))
+
+    @property
+    def sensitivity(self) -> Array:
+        """The gradient of `deviance` in ``T' inv(V) T``."""
+        gradient = self.residual[:, :, None] * (self.residual / self.scale[:, None])[:, None, :]
+        if self._reml:
+            gradient[:, :-1, :-1] += self.unscaled
+        return gradient
+
+
+class LinearSolution:
+    """The model at given covariance parameters.
+
+    Args:
+        design: The random-effects design.
+        products: The cross-products of each training set.
+        counts: The number of rows in each.
+        parameters: (m, k).
+        reml: Whether the likelihood is the restricted one.
+    """
+
+    def __init__(
+        self,
+        design: RandomDesign,
+        products: CrossProducts,
+        counts: Array,
+        parameters: Array,
+        reml: bool,
+    ) -> None:
+        self._mixed, self._parameters = products.mixed, parameters
+        self.system = factorise(design, products.random, design.roots(parameters))
+        self._spherical, reduced = eliminate(self.system, products)
+        self.profile = Profile(reduced, counts, reml)
+        self.deviance = self.system.log_determinant + self.profile.deviance
+        self._reml = reml
+
+    @property
+    def effects(self) -> Array:
+        """The modes of the random effects, (m, 1, Q)."""
+        return self.system.to_effects(self.profile.residual[:, None] @ self._spherical)
+
+    def gradient(self) -> Array:
+        """The deviance's gradient in the covariance parameters."""
+        system, profile = self.system, self.profile
+        if self._reml:
+            spherical, mixed = profile.sensitivity @ self._spherical, self._mixed
+            left = mixed - system.multiply(system.to_effects(self._spherical))
+        else:
+            residual = profile.residual[:, None]
+            spherical = residual @ self._spherical / profile.scale[:, None, None]
+            left = residual @ self._mixed - system.multiply(self.effects)
+        parts = zip(system.gradient(), system.design.outer(left, spherical), strict=True)
+        return system.design.pull_back([own - 2 * fit for own, fit in parts], self._parameters)
+
+
+def eliminate(system: System, products: CrossProducts) -> tuple[Array, Array]:
+    """The spherical effects that fit each column of ``T``, and ``T' inv(V) T``."""
+    scaled = system.to_spherical(products.mixed)
+    spherical = system.solve(scaled)
+    return spherical, products.fixed - spherical @ scaled.mT
+
+
+class LinearObjective(Objective):
+    """The profiled deviance. Arguments are those of `LinearSolution`."""
+
+    def __init__(
+        self, design: RandomDesign, products: CrossProducts, counts: Array, reml: bool
+    ) -> None:
+        self.design, self.m = design, len(counts)
+        self.products, self.counts, self.reml = products, counts, reml
+
+    def solution(self, parameters: Array, folds: Array | None = None) -> LinearSolution:
+        """The model of some training sets, by default all."""
+        if folds is None or np.array_equal(folds, np.arange(self.m)):
+            return LinearSolution(self.design, self.products, self.counts, parameters, self.reml)
+        products, counts = self.products.take(folds), self.counts[folds]
+        return LinearSolution(self.design, products, counts, parameters, self.reml)
+
+    def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
+        solution = self.solution(parameters, folds)
+        return solution.deviance, solution.gradient()

@@ -1,0 +1,175 @@
+"""The likelihood of a row as a function of its linear predictor, for each family and link."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from cvkit.kit import Array
+
+_LARGEST_EXPONENT = 200.0  # keeps a row of weight zero from turning into NaN
+
+
+class Likelihood(ABC):
+    """Rows of unit weight, at linear predictors ``eta``, with responses ``y``.
+
+    Attributes:
+        canonical: Whether `curvature` equals `weight`.
+        mean: The expected response.
+    """
+
+    canonical: ClassVar[bool] = True
+    mean: Array
+
+    def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
+        self.eta, self.y = eta, y
+
+    @staticmethod
+    @abstractmethod
+    def link(mean: Array) -> Array:
+        """The linear predictor that gives this mean."""
+
+    @property
+    @abstractmethod
+    def height(self) -> Array:
+        """The log-likelihood, less the terms in ``y`` alone."""
+
+    @property
+    def score(self) -> Array:
+        """Its first derivative."""
+        return self.y - self.mean
+
+    @property
+    def curvature(self) -> Array:
+        """Minus its second derivative."""
+        return self.weight
+
+    @property
+    @abstractmethod
+    def weight(self) -> Array:
+        """The expected curvature."""
+
+    @property
+    @abstractmethod
+    def weight_slope(self) -> Array:
+        """The derivative of the logarithm of `weight`."""
+
+
+class PoissonLog(Likelihood):
+    """Counts, with the log link."""
+
+    def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
+        super().__init__(eta, y)
+        self.mean = np.exp(np.minimum(eta, _LARGEST_EXPONENT))
+
+    @staticmethod
+    def link(mean: Array) -> Array:
+        return np.log(mean)
+
+    @property
+    def height(self) -> Array:
+        return self.y * self.eta - self.mean
+
+    @property
+    def weight(self) -> Array:
+        return self.mean
+
+    @property
+    def weight_slope(self) -> Array:
+        return np.ones(1)
+
+
+class Logit(Likelihood):
+    """Proportions, with the logit link."""
+
+    def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
+        super().__init__(np.maximum(eta, -_LARGEST_EXPONENT), y)
+        self._odds_against = np.exp(-self.eta)
+        self.mean = 1 / (1 + self._odds_against)
+
+    @staticmethod
+    def link(mean: Array) -> Array:
+        return special.logit(mean)
+
+    @property
+    def height(self) -> Array:
+        return np.log(self.mean) + (self.y - 1) * self.eta
+
+    @property
+    def weight(self) -> Array:
+        return self._odds_against * self.mean * self.mean
+
+    @property
+    def weight_slope(self) -> Array:
+        return 1 - 2 * self.mean
+
+
+class _Threshold(Likelihood):
+    """Proportions whose link is the quantile function of a distribution with density ``f``."""
+
+    canonical = False
+    _log_success: Array
+    _log_failure: Array
+    _log_density: Array
+    _density_slope: Array  # f' / f
+
+    @cached_property
+    def _hazards(self) -> tuple[Array, Array]:
+        log_density = self._log_density
+        return np.exp(log_density - self._log_success), np.exp(log_density - self._log_failure)
+
+    @property
+    def height(self) -> Array:
+        return self.y * self._log_success + (1 - self.y) * self._log_failure
+
+    @property
+    def score(self) -> Array:
+        up, down = self._hazards
+        return self.y * up - (1 - self.y) * down
+
+    @property
+    def curvature(self) -> Array:
+        (up, down), slope = self._hazards, self._density_slope
+        return self.y * up * (up - slope) + (1 - self.y) * down * (down + slope)
+
+    @property
+    def weight(self) -> Array:
+        up, down = self._hazards
+        return up * down
+
+    @property
+    def weight_slope(self) -> Array:
+        up, down = self._hazards
+        return 2 * self._density_slope - up + down
+
+
+class Probit(_Threshold):
+    """Proportions, with the probit link."""
+
+    def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
+        super().__init__(eta, y)
+        self._log_success, self._log_failure = special.log_ndtr(eta), special.log_ndtr(-eta)
+        self._log_density, self._density_slope = -(eta**2 + np.log(2 * np.pi)) / 2, -eta
+        self.mean = np.exp(self._log_success)
+
+    @staticmethod
+    def link(mean: Array) -> Array:
+        return special.ndtri(mean)
+
+
+class CLogLog(_Threshold):
+    """Proportions, with the complementary log-log link."""
+
+    def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
+        # Past the upper bound the curvature is lost to rounding, long after the mean reaches 1.
+        super().__init__(np.clip(eta, -_LARGEST_EXPONENT, 12), y)
+        rate = np.exp(self.eta)
+        self.mean = -np.expm1(-rate)
+        self._log_success, self._log_failure = np.log(self.mean), -rate
+        self._log_density, self._density_slope = self.eta - rate, 1 - rate
+
+    @staticmethod
+    def link(mean: Array) -> Array:
+        return np.log(-np.log1p(-mean))
