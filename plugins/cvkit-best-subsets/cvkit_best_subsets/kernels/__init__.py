@@ -1,0 +1,1 @@
+"""The compiled search. Importing anything here imports numba."""

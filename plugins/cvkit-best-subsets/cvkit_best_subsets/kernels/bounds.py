@@ -1,0 +1,84 @@
+"""Whether the models under a node are worth a visit, by the inequalities of `measures`."""
+
+import math
+from typing import Any
+
+from cvkit_best_subsets.kernels.compiling import kernel
+from cvkit_best_subsets.kernels.state import TIE, Array, Rules, Scratch, Stack
+
+
+@kernel
+def promising(
+    stack: Stack, depth: int, skip: int, rules: Rules, scores: Array, scratch: Scratch
+) -> bool:
+    """Whether a model under a node, without its first ``skip`` columns, might match the best."""
+    node, columns = stack.nodes[depth], stack.columns[depth]
+    room, free = rules.max_size - depth, node.free - skip
+    most = min(free, room * rules.widest)
+    forced = columns[0].loss if skip else 0.0
+    if most == 0:
+        return False
+    if not rules.each_size:
+        least = node.charged + (not rules.charge_rank or node.rank == node.free)
+        if not _matches(node.rss_all + forced, least, rules, scores[0]):
+            return False
+
+    losses, shares, gains = scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
+    for place in range(free):
+        column = columns[skip + place]
+        losses[place], gains[place] = column.loss, column.gain
+        shares[place] = column.share
+    _largest_first(losses, free, most + 1)
+    _largest_first(shares, free, most)
+    _largest_first(gains, free, most)
+    losses[free], shares[free] = 0.0, -node.slack
+    for place in range(skip):
+        shares[free] += columns[place].share
+    for place in range(free - 1, 0, -1):
+        shares[place] += shares[place + 1]
+
+    # Of the models that take this many columns, none beats one that takes the best by each measure.
+    gained = 0.0
+    for taken in range(1, most + 1):
+        gained += gains[taken - 1]
+        forward = min(gained, node.best_single * (1 + TIE)) if taken == 1 else gained
+        backward = max(forced, losses[taken], shares[taken])
+        rss = max(node.rss_all + backward, node.rss_none - forward)
+        paid = max(0, taken - (node.free - node.rank)) if rules.charge_rank else taken
+        rival = scores[0]
+        if rules.each_size:
+            rival = -math.inf
+            for added in range(-(-taken // rules.widest), min(taken, room) + 1):
+                rival = max(rival, scores[depth + added])
+        if _matches(rss, node.charged + paid, rules, rival):
+            return True
+    return False
+
+
+@kernel
+def _matches(rss: float, charged: int, rules: Rules, rival: float) -> bool:
+    """Whether a model this good could replace the one that scores ``rival``."""
+    lowest = score(0.0, charged, rules)
+    # Exact fits can tie in vast numbers, so the first one found stands.
+    return lowest < rival and score(rss, charged, rules) <= rival * (1 + 2 * TIE)
+
+
+@kernel
+def score(rss: float, charged: int, rules: Rules) -> Any:
+    """What the search minimises."""
+    return max(rss, rules.floor) * rules.scale[charged] + rules.offset[charged]
+
+
+@kernel
+def _largest_first(values: Array, length: int, count: int) -> None:
+    """Move the ``count`` largest of ``values[:length]`` to the front, in falling order."""
+    for i in range(1, length):
+        value, place = values[i], min(i, count - 1)
+        if i >= count:
+            if value <= values[place]:
+                continue
+            values[i] = values[place]
+        while place and values[place - 1] < value:
+            values[place] = values[place - 1]
+            place -= 1
+        values[place] = value

@@ -1,0 +1,72 @@
+"""The picture of a table of best subsets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from cvkit_best_subsets.table import SubsetTable
+
+_PLAIN, _BEST = "#4c6a8c", "#d55e00"
+_LONGEST_NAME = 44
+_CURVE_INCHES, _ROW_INCHES = 2.2, 0.2
+
+
+def plot_table(table: SubsetTable, ax: Axes | None) -> Axes:
+    """Draw the criterion by size on ``ax``, and under it a dot for each member of each model."""
+    try:
+        import matplotlib.pyplot as plt
+        from matplotlib.ticker import MaxNLocator
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+
+    # Candidates that are in the most models go on top, and those in none are left out.
+    counts = table.included.sum().sort_values(ascending=False, kind="stable")
+    included = table.included[counts.index[counts > 0]]
+    names = [_shortened(name) for name in included.columns]
+    values, sizes = table.statistics[table.criterion], table.statistics.index.to_numpy()
+    grid_inches = _ROW_INCHES * (len(names) + 1)
+    if ax is None:
+        width = max(4.5, 0.13 * len(sizes)) + 0.075 * max(map(len, names), default=0) + 0.6
+        ax = plt.subplots(figsize=(width, _CURVE_INCHES + grid_inches + 1), layout="constrained")[1]
+
+    ax.plot(sizes, values, "o-", color=_PLAIN, markersize=4)
+    ax.plot([table.best_size], [values[table.best_size]], "o", color=_BEST, markersize=8)
+    ax.set_title(f"Best subset of each size, by {table.label}")
+    ax.set_ylabel(table.label)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.tick_params(labelbottom=False)
+
+    grid = _split_off(ax, grid_inches / _CURVE_INCHES)
+    models, rows = np.nonzero(included.to_numpy())
+    colours = [_BEST if size == table.best_size else _PLAIN for size in sizes[models]]
+    grid.scatter(sizes[models], rows, s=28, c=colours, marker="s", linewidths=0, zorder=2)
+    grid.set_yticks(range(len(names)), names, parse_math=False, usetex=False, fontsize="small")
+    grid.set(ylim=(len(names), -1), xlabel=f"Number of {table.by}s")
+    grid.grid(axis="y", color="0.92")
+    for each in (ax, grid):
+        each.axvline(table.best_size, color=_BEST, linewidth=0.8, alpha=0.4, zorder=1)
+    return ax
+
+
+def _split_off(ax: Axes, ratio: float) -> Axes:
+    """Give the bottom of the space of ``ax`` to new axes, ``ratio`` times as tall as the rest."""
+    place = ax.get_subplotspec()
+    if place is None:
+        left, bottom, width, height = ax.get_position().bounds
+        lower = height * ratio / (1 + ratio)
+        ax.set_position((left, bottom + lower, width, height - lower))
+        return ax.figure.add_axes((left, bottom, width, lower), sharex=ax)
+    cells = place.subgridspec(2, 1, height_ratios=[1, ratio], hspace=0.02)
+    ax.set_subplotspec(cells[0])
+    return ax.figure.add_subplot(cells[1], sharex=ax)
+
+
+def _shortened(name: str) -> str:
+    """A long name without its middle: dummies differ at the end, and terms at the start."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"

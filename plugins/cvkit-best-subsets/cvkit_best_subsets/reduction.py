@@ -1,0 +1,87 @@
+"""From many rows to a small matrix on which every subset has the same residual sum of squares."""
+
+import numpy as np
+
+import cvkit
+from cvkit.kit import Array, blocks, whiten
+
+# Columns have unit length. One that others explain to within this is aliased.
+TOLERANCE = 1e-9
+# Centring cannot recover variation below this share of a column's magnitude, times TOLERANCE.
+_LEAST_VARIATION = 1e-5
+# Cross-products lose about log10(inflation) digits. Past this, the rows are decomposed instead.
+_MOST_INFLATION = 1e4
+
+
+def compress(design: cvkit.Design) -> tuple[Array, float, bool]:
+    """A triangular factor of the columns and, last, the response, centred and scaled.
+
+    Also returns the response's scale, and whether the columns are far from any dependence.
+    """
+    weights = np.ones(len(design.response)) if design.weights is None else design.weights
+    origin = weights.argmax()
+    typical = np.append(design.matrix[origin], design.response[origin])
+    least = np.maximum(_LEAST_VARIATION * abs(typical) * np.sqrt(weights.sum()), 1e-150)
+    if design.intercept is None:
+        least[:] = 1e-150
+
+    if len(weights) > len(typical):
+        gram = _finite(design.gram())
+        scales = np.maximum(np.sqrt(gram.diagonal()), least)
+        gram = gram / scales / scales[:, None]
+        inverse = whiten(gram)
+        if inverse is not None and np.vdot(inverse, inverse) < _MOST_INFLATION:
+            return np.linalg.cholesky(gram).T, scales[-1], True
+
+    triangle = np.empty((0, len(typical)))
+    for block in blocks(len(weights), 1, max(2048, 4 * len(typical))):
+        rows = np.column_stack([design.matrix[block], design.response[block]])
+        if design.intercept is not None:
+            # Shifting by one row keeps digits, and makes a constant column exactly zero.
+            rows = rows - typical
+            rows[:, design.intercept] = 1
+        rows = _finite(rows * np.sqrt(weights[block, None]))
+        triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+    if design.intercept is not None:
+        constant = triangle[:, [design.intercept]]
+        triangle = beyond(triangle, constant / np.linalg.norm(constant))
+    scales = np.maximum(np.linalg.norm(triangle, axis=0), least)
+    return triangle / scales, scales[-1], False
+
+
+def span(columns: Array) -> tuple[Array, Array]:
+    """An orthonormal basis of the columns, and how far they reach in each of its directions."""
+    basis, reach, _ = np.linalg.svd(columns, full_matrices=False)
+    return basis[:, reach > TOLERANCE], reach[reach > TOLERANCE]
+
+
+def beyond(columns: Array, basis: Array) -> Array:
+    """What an orthonormal basis leaves unexplained of each column."""
+    return columns - basis @ (basis.T @ columns)
+
+
+def distinct(columns: Array) -> Array:
+    """The positions of the columns that are neither zero nor a multiple of an earlier one."""
+    lengths = np.linalg.norm(columns, axis=0)
+    alive = lengths > TOLERANCE
+    directions = columns / np.where(alive, lengths, 1)
+    # Multiples have the same shadow on any line, so sorting by it brings them together.
+    shadows = abs(np.cos(np.arange(len(columns)) ** 2) @ directions)
+    order = np.argsort(shadows)
+    for group in np.split(order, np.flatnonzero(np.diff(shadows[order]) > 1e-7) + 1):
+        group = np.sort(group[alive[group]])
+        while len(group) > 1:
+            first, group = group[:1], group[1:]
+            rest = beyond(directions[:, group], directions[:, first])
+            alive[group] = np.linalg.norm(rest, axis=0) > TOLERANCE
+            group = group[alive[group]]
+    return np.flatnonzero(alive)
+
+
+def _finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The design or the response holds missing or infinite values, so no subset can be "
+            "scored. Check the terms of the formula on these rows."
+        )
+    return values
