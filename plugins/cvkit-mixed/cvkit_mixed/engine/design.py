@@ -10,11 +10,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from cvkit.kit import Array
+from cvkit.kit import Array, Basis
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.coupling import Coupling, pack_remainder
+
+
+def standardiser(X: Array) -> Array:
+    """``T``, (p, rank), for which the columns of ``X @ T`` are orthogonal with mean square one."""
+    basis = Basis.of(X)
+    return basis.to_design(basis.whitener) * np.sqrt(len(X))
 
 
 class Grouping(NamedTuple):
@@ -26,6 +32,7 @@ class Grouping(NamedTuple):
         levels: The number of levels.
         columns: (n, q), scaled so that an identity covariance is a sensible guess.
         free: (q, q), true where the lower triangular root of the covariance is estimated.
+        transform: What the user's columns were multiplied by to give `columns`.
     """
 
     name: str
@@ -33,6 +40,20 @@ class Grouping(NamedTuple):
     levels: int
     columns: Array
     free: Array
+    transform: Array
+
+    @classmethod
+    def of(cls, name: str, codes: Array, terms: Sequence[Array]) -> "Grouping":
+        """From the columns of each term. Effects are correlated within a term, not between."""
+        transforms = [standardiser(term) for term in terms]
+        transform = linalg.block_diag(*transforms)
+        if not transform.size:
+            raise ValueError(
+                f"The random-effect columns of {name} are zero in every row, so they have no "
+                "variance to estimate. Drop that term."
+            )
+        free = linalg.block_diag(*(np.tri(each.shape[1]) for each in transforms)) > 0
+        return cls(name, codes, int(codes.max()) + 1, np.hstack(terms) @ transform, free, transform)
 
     @property
     def width(self) -> int:

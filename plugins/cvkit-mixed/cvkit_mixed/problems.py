@@ -1,0 +1,124 @@
+"""A mixed model on given arrays, which can be fitted to all rows or to many training sets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from cvkit import Folds
+from cvkit.kit import Array
+from cvkit_mixed.engine.design import Grouping, RandomDesign, standardiser
+from cvkit_mixed.families import Family, Outcome
+
+BATCH_CELLS = 2**17  # arrays of this size stay in the cache
+
+
+class Fits(NamedTuple):
+    """The estimates of ``m`` training sets, in a `Problem`'s standardised coordinates.
+
+    Attributes:
+        coefficients: (m, rank).
+        parameters: (m, k), starting with those of `RandomDesign.roots`.
+        scale: (m,): the residual variance, which also multiplies the effects' covariance.
+        converged: (m,).
+        effects: Gives the modes of the random effects, (m, 1, Q).
+        held_effects: With one factor, those of each held-out row's level, if they come cheaper.
+    """
+
+    coefficients: Array
+    parameters: Array
+    scale: Array
+    converged: Array
+    effects: Callable[[], Array]
+    held_effects: Array | None = None
+
+
+class FullFit(NamedTuple):
+    """The fit to all rows.
+
+    Attributes:
+        fits: A batch of one.
+        covariance: That of the coefficients, with the variance parameters held fixed.
+        log_likelihood: If the method has one.
+        details: Other figures for the summary, by name.
+    """
+
+    fits: Fits
+    covariance: Array
+    log_likelihood: float | None
+    details: Mapping[str, float] = {}
+
+
+class Problem(ABC):
+    """Subclass this to give the engine another way to estimate a mixed model.
+
+    Attributes:
+        X: The fixed-effects design, standardised and of full rank.
+        transform: Turns coefficients on `X` into those on the design that was given.
+        design: The random-effects design.
+        has_scale: Whether a residual variance is estimated.
+        on_rows: Whether each fold makes passes over all rows.
+        unit_weight: The weight of a row whose residual variance is `Fits.scale`.
+    """
+
+    has_scale: ClassVar[bool] = True
+    on_rows: ClassVar[bool] = True
+    unit_weight = 1.0
+
+    def __init__(
+        self, X: Array, groupings: Sequence[Grouping], outcome: Outcome, family: Family
+    ) -> None:
+        self.outcome, self.family, self.n = outcome, family, len(X)
+        for each in groupings:
+            self._check_levels(each)
+        self.design = RandomDesign(groupings)
+        self.transform = standardiser(X)
+        self.X = X @ self.transform
+        if self.n <= self.X.shape[1]:
+            raise ValueError(
+                f"There are {self.n} rows for {self.X.shape[1]} fixed effects, which leaves "
+                "nothing to estimate variances from. Drop terms, or add rows."
+            )
+
+    def _check_levels(self, grouping: Grouping) -> None:
+        if grouping.levels < 2:
+            raise ValueError(
+                f"{grouping.name} has a single level in these rows, so the variance between its "
+                "levels cannot be estimated. Drop its random-effect term, or add more groups."
+            )
+        if self.has_scale and grouping.levels == self.n:
+            raise ValueError(
+                f"Each of the {self.n:,} levels of {grouping.name} has one row, so its variance "
+                "cannot be told from the residual variance. Drop its random-effect term."
+            )
+
+    @abstractmethod
+    def fit(self) -> FullFit:
+        """Fit all rows, from a cold start."""
+
+    @abstractmethod
+    def fit_folds(self, folds: Folds) -> Fits:
+        """Fit each split's training rows, which have full rank and hold no row twice."""
+
+    @cached_property
+    def full(self) -> FullFit:
+        """The result of `fit`."""
+        return self.fit()
+
+    def covariance(self) -> Array:
+        """The coefficients' covariance for a summary, if it costs more than `fit` should pay."""
+        return self.full.covariance
+
+    def batch_size(self, folds: Folds) -> int:
+        """How many of these splits to fit at once."""
+        return max(1, BATCH_CELLS // self.design.footprint)
+
+
+def training_rows(folds: Folds) -> Array:
+    """Ones and zeros, (n, m): whether each split trains on each row."""
+    held = folds.held
+    mask = np.ones((held.n, len(held)))
+    mask[held.rows, held.owner] = 0
+    return mask

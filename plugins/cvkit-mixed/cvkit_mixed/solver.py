@@ -1,0 +1,187 @@
+"""The fast path: every fold's variance parameters are estimated again, many folds at once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvkit import Folds, FoldSolver, Solution, kit
+from cvkit.kit import Array, Kind, NewGroups, Rows
+from cvkit_mixed.engine.design import Grouping
+from cvkit_mixed.problems import Fits, Problem
+
+_LEAST_SHARE = 1e-6  # of any direction of the design that a training set must keep
+
+
+class _Moments(NamedTuple):
+    """``T'WT``, ``T'WZ`` and ``Z'WZ``, where ``T`` is ``X`` with the full fit's residuals."""
+
+    fixed: Array
+    mixed: Any
+    random: Any
+
+
+class MixedSolver(FoldSolver):
+    """Cross-validates a `Problem`.
+
+    Args:
+        problem: The model on all rows.
+        names: The name of each coefficient.
+        random_effects: Whether to use the effects of groups seen in training.
+        new_groups: What stands in for an effect that is not used.
+    """
+
+    method = "batched refits"
+
+    def __init__(
+        self, problem: Problem, names: Sequence[str], random_effects: bool, new_groups: NewGroups
+    ) -> None:
+        self.problem, self.coefficient_names = problem, names
+        self.random_effects, self.averages = random_effects, new_groups == "average"
+        self.refits, self.closed_form = problem.on_rows, problem.family.is_gaussian
+
+    def batch_size(self, folds: Folds) -> int:
+        size = self.problem.batch_size(folds)
+        return -(-len(folds) // -(-len(folds) // size))  # batches of nearly equal size
+
+    def solve(self, folds: Folds) -> Solution:
+        lost = [_lost_levels(each, folds.held) for each in self.problem.design.groupings]
+        declined = self._unfit(folds, lost)
+        if declined.all():
+            return Solution(lambda kind, block: np.zeros((len(folds), _length(block))), declined=declined)
+        trained = folds
+        if declined.any():  # a sound split stands in for each, so that the batch keeps its shape
+            places = np.where(declined, declined.argmin(), np.arange(len(folds)))
+            trained = Folds.from_tests(folds.n, [folds.held.test(place) for place in places])
+        with np.errstate(all="ignore"):
+            fits = self.problem.fit_folds(trained)
+        if trained is not folds.held or folds.held is not folds:
+            fits = fits._replace(held_effects=None)
+        batch = _Batch(self, fits, lost)
+        return Solution(
+            predict=batch.predict,
+            held_out=lambda kind: batch.held_out(kind, folds),
+            coefficients=lambda: fits.coefficients @ self.problem.transform.T,
+            declined=declined | ~fits.converged,
+            squared_error=batch.squared_error if self.closed_form else None,
+        )
+
+    def fitted(self, kind: Kind) -> Array:
+        nothing = [np.arange(0)] * len(self.problem.design.groupings)
+        return _Batch(self, self.problem.full.fits, nothing).predict(kind, slice(None))[0]
+
+    def _unfit(self, folds: Folds, lost: Sequence[Array]) -> Array:
+        """The splits that lose rank or leave too few groups: a refit deals with those."""
+        problem, held = self.problem, folds.held
+        if folds.repeats_rows or not held.sizes.all():
+            return np.ones(len(folds), dtype=bool)
+        counts = problem.n - held.sizes
+        unfit = counts <= problem.X.shape[1]
+        matrices = [problem.X]
+        for grouping, pairs in zip(problem.design.groupings, lost, strict=True):
+            levels = grouping.levels - np.bincount(pairs // grouping.levels, minlength=len(folds))
+            unfit |= (levels < 2) | (problem.has_scale & (levels == counts))
+            # Each term's columns are orthogonal; one term starts at each first free column.
+            firsts = grouping.free.argmax(axis=1)
+            matrices += [grouping.columns[:, firsts == first] for first in set(firsts)]
+        for matrix in matrices:
+            # The leverage that a split holds out bounds its share of any one direction.
+            leverage = np.einsum("np,np->n", *[matrix[held.rows]] * 2) / problem.n
+            for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_SHARE):
+                part = matrix[held.test(split)]
+                unfit[split] |= np.linalg.eigvalsh(part.T @ part)[-1] > (1 - _LEAST_SHARE) * problem.n
+        return unfit
+
+    def moments(self, weights: Array | None) -> _Moments:
+        """The means over all rows that give a linear model's squared error."""
+        return self._equal_moments if weights is None else self._moments(weights)
+
+    @cached_property
+    def _equal_moments(self) -> _Moments:
+        return self._moments(np.full(self.problem.n, 1 / self.problem.n))
+
+    def _moments(self, weights: Array) -> _Moments:
+        problem, outcome = self.problem, self.problem.outcome
+        residuals = outcome.y - outcome.offset - problem.X @ problem.full.fits.coefficients[0]
+        joined = np.column_stack([problem.X, residuals])
+        if not self.random_effects:
+            return _Moments(kit.gram(joined, weights), None, None)
+        weighted = problem.design.transposed * weights
+        return _Moments(kit.gram(joined, weights), (weighted @ joined).T, weighted @ problem.design.matrix)
+
+
+def _length(block: slice) -> int:
+    return block.stop - block.start
+
+
+def _lost_levels(grouping: Grouping, held: Folds) -> Array:
+    """``split * levels + level`` for each level that a split holds out entirely."""
+    pairs = held.owner * grouping.levels + grouping.codes[held.rows]
+    pairs, counts = np.unique(pairs, return_counts=True)
+    return pairs[counts == np.bincount(grouping.codes)[pairs % grouping.levels]]
+
+
+class _Batch:
+    """Predictions from the fits of one batch."""
+
+    def __init__(self, solver: MixedSolver, fits: Fits, lost: Sequence[Array]) -> None:
+        self._solver, self._problem, self._fits, self._lost = solver, solver.problem, fits, lost
+        self._design = solver.problem.design
+
+    def predict(self, kind: Kind, block: slice) -> Array:
+        eta = self._fits.coefficients @ self._problem.X[block].T
+        if self._solver.random_effects:
+            effects = self._fits.effects()[:, 0]
+            for slots, each in zip(self._design.slots, self._design.groupings, strict=True):
+                for column, places in zip(each.columns[block].T, slots.T, strict=True):
+                    eta += effects.take(places[each.codes[block]], axis=1) * column
+        return self._finish(kind, eta, np.arange(len(eta))[:, None], block)
+
+    def held_out(self, kind: Kind, folds: Folds) -> Array:
+        fits, rows, owner = self._fits, folds.rows, folds.owner
+        eta = kit.own_products(self._problem.X, folds, fits.coefficients)
+        if self._solver.random_effects:
+            for slots, each in zip(self._design.slots, self._design.groupings, strict=True):
+                effects = fits.held_effects
+                if effects is None:
+                    effects = fits.effects()[owner[:, None], 0, slots[each.codes[rows]]]
+                eta += np.einsum("nq,nq->n", effects, each.columns[rows])
+        return self._finish(kind, eta, owner, rows)
+
+    def _finish(self, kind: Kind, eta: Array, splits: Array, rows: Rows) -> Array:
+        problem, outcome = self._problem, self._problem.outcome.take(rows)
+        eta += outcome.offset
+        matters = kind == "log_density" or not problem.family.is_gaussian
+        with np.errstate(all="ignore"):  # a declined split may hold anything
+            variance = self._variance(splits, rows) if self._solver.averages and matters else None
+            scale = self._fits.scale[splits] * problem.unit_weight
+            return problem.family.predict(kind, eta, variance, outcome, scale)
+
+    def _variance(self, splits: Array, rows: Rows) -> Array | None:
+        """The variance of the effects that each split does not use for each row, if any."""
+        parts, roots = [], self._design.roots(self._fits.parameters)
+        for each, root, lost in zip(self._design.groupings, roots, self._lost, strict=True):
+            if self._solver.random_effects and not len(lost):
+                continue
+            columns = each.columns[rows]
+            if (columns == columns[0]).all():  # an intercept
+                columns = columns[:1]
+            covariance = (root @ root.mT * self._fits.scale[:, None, None])[splits]
+            part = np.einsum("...a,...ab,...b->...", columns, covariance, columns).clip(0)
+            if self._solver.random_effects:
+                part = part * np.isin(splits * each.levels + each.codes[rows], lost)
+            parts.append(part)
+        return sum(parts[1:], parts[0]) if parts else None
+
+    def squared_error(self, weights: Array | None) -> Array:
+        """Each split's errors are the full fit's residuals less ``X change + Z effects``."""
+        problem, moments = self._problem, self._solver.moments(weights)
+        change = self._fits.coefficients - problem.full.fits.coefficients
+        combination = np.hstack([-change, np.ones((len(change), 1))])
+        error = np.einsum("mi,mi->m", combination @ moments.fixed, combination)
+        if self._solver.random_effects:
+            effects = self._fits.effects()[:, 0]
+            pulled = (moments.random @ effects.T).T - 2 * combination @ moments.mixed
+            error += np.einsum("mq,mq->m", pulled, effects)
+        return error
