@@ -40,6 +40,11 @@ class GeneralisedProblem(Problem):
         self.rows = Observations(self.X, y, offset if offset.any() else None, family.likelihood)
         self.weights = outcome.weights[:, None]
 
+    @staticmethod
+    def is_bounded(total_variance: Array) -> Array:
+        """Whether folds whose coefficients have this total variance are far from separation."""
+        return total_variance < _UNBOUNDED / 10
+
     def note_separation(self, covariance: Array, names: Sequence[str]) -> None:
         """Name the coefficients that have no finite estimate, if there are any."""
         if not np.trace(covariance) < _UNBOUNDED:
@@ -121,6 +126,6 @@ class LaplaceProblem(GeneralisedProblem):
         own = objective.information(objective.modes(start, every, tolerance=np.inf))
         hessians[:, k:, k:] += 2 * (own - information * share)
         minima = search(objective, Start(start, positive_inverse(hessians)))
-        bounded = 2 * diagonals(minima.inverse)[:, k:].sum(axis=1) < _UNBOUNDED / 10
+        bounded = self.is_bounded(2 * diagonals(minima.inverse)[:, k:].sum(axis=1))
         modes = objective.modes(minima.parameters, every)
         return self._fits(minima, modes, minima.converged & bounded)

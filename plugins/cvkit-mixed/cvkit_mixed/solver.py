@@ -42,8 +42,7 @@ class MixedSolver(FoldSolver):
         self.refits, self.closed_form = problem.on_rows, problem.family.is_gaussian
 
     def batch_size(self, folds: Folds) -> int:
-        size = self.problem.batch_size(folds)
-        return -(-len(folds) // -(-len(folds) // size))  # batches of nearly equal size
+        return self.problem.batch_size(folds)
 
     def solve(self, folds: Folds) -> Solution:
         lost = [_lost_levels(each, folds.held) for each in self.problem.design.groupings]
@@ -74,7 +73,7 @@ class MixedSolver(FoldSolver):
     def _unfit(self, folds: Folds, lost: Sequence[Array]) -> Array:
         """The splits that lose rank or leave too few groups: a refit deals with those."""
         problem, held = self.problem, folds.held
-        if folds.repeats_rows or not held.sizes.all():
+        if not held.sizes.all():
             return np.ones(len(folds), dtype=bool)
         counts = problem.n - held.sizes
         unfit = counts <= problem.X.shape[1]

@@ -79,8 +79,11 @@ class RandomDesign:
     where a variance may vanish, and logarithmic far from it, where the likelihood flattens.
     Parameters have no bounds.
 
-    Attributes:
+    Args:
         groupings: The factors.
+        cases: The number of observations, if there are more rows than that. It sets the unit.
+
+    Attributes:
         lead: The place of the leading factor among them.
         slots: For each factor, (levels, q): where its effects lie in a vector of all effects.
         size: The length of that vector, which may hold some padding.
@@ -91,7 +94,7 @@ class RandomDesign:
         levels: The number of levels that inform each parameter.
     """
 
-    def __init__(self, groupings: Sequence[Grouping]) -> None:
+    def __init__(self, groupings: Sequence[Grouping], cases: int | None = None) -> None:
         self.groupings = tuple(groupings)
         self.lead = int(np.argmax([each.levels * each.width for each in groupings]))
         self.leader = leader = groupings[self.lead]
@@ -115,7 +118,7 @@ class RandomDesign:
         self.n_parameters = int(self._cuts[-1])
         self.is_diagonal = np.concatenate([rows == columns for rows, columns in self._entries])
         self.levels = np.repeat([each.levels for each in groupings], counts)
-        self._units = np.sqrt(self.levels / self.n)
+        self._units = np.sqrt(self.levels / (cases or self.n))
 
     def start(self, deviation: float) -> Array:
         """The parameters of uncorrelated effects with this standard deviation."""

@@ -41,7 +41,7 @@ class Pool:
         self.mixed = products.mixed.reshape(width, q, G)
         self.sizes = np.bincount(design.leader.codes)
         distinct, kind = np.unique(self.own.reshape(-1, G), axis=1, return_inverse=True)
-        self.distinct, self.kind = distinct.reshape(1, q, q, -1), kind.ravel()
+        self.distinct, self.kind = distinct.reshape(1, q, q, -1).copy(), kind.ravel()
         self.multiplicity = np.bincount(self.kind).astype(float)
 
         K, by_level = len(self.multiplicity), self.mixed.T

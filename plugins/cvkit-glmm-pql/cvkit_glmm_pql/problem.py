@@ -1,0 +1,144 @@
+"""Penalised quasi-likelihood: a weighted linear mixed model, fitted again and again.
+
+The path and the stopping rule are those of R's ``MASS::glmmPQL``. They stop short of the fixed
+point, so every training set starts from its own GLM and none from the full fit.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cvkit import Folds, note
+from cvkit.kit import Array
+from cvkit_glmm_pql.serial import Neighbours, SerialObjective
+from cvkit_mixed import kit
+
+MOST_ITERATIONS = 10
+_SETTLED = 1e-6  # the squared change in the linear predictor, relative to its squared length
+_UNSETTLED = (
+    f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations. "
+    "The last one is used, as in R."
+)
+
+
+class PQLProblem(kit.GeneralisedProblem):
+    """With ``times``, errors are AR(1) within the levels of the innermost factor."""
+
+    def __init__(
+        self,
+        X: Array,
+        groupings: Sequence[kit.Grouping],
+        outcome: kit.Outcome,
+        family: kit.Family,
+        times: Array | None = None,
+    ) -> None:
+        super().__init__(X, groupings, outcome, family)
+        innermost = max(groupings, key=lambda each: each.levels)
+        self.times, self.clusters = times, innermost.codes
+        if times is not None:
+            _check_series(groupings, innermost, times)
+        self.glm = kit.fit_glm(self.rows, self.weights)
+        weight = family.likelihood(self.rows.predictor(self.glm)).weight
+        self.unit_weight = float((self.weights * weight).mean())
+
+    def fit(self) -> kit.FullFit:
+        with np.errstate(all="ignore"):
+            path = _Path(self, np.ones((self.n, 1)))
+        if not np.isfinite(path.fits.coefficients).all() or not path.fits.scale[0] > 0:
+            raise ValueError(
+                f"PQL broke down in iteration {path.iterations[0]}: its working model has no "
+                "residual variance left. That happens when the response is nearly constant "
+                "within groups. Use cvkit_mixed.glmm(), which does not estimate that variance."
+            )
+        if path.unsettled[0]:
+            note(_UNSETTLED, warn=True)
+        details = {"iterations": int(path.iterations[0])}
+        if self.times is not None:
+            details["ar1"] = np.tanh(path.fits.parameters[0, -1])
+        return kit.FullFit(path.fits, path.fits.scale[0] * path.unscaled[0], None, details)
+
+    def fit_folds(self, folds: Folds) -> kit.Fits:
+        path = _Path(self, kit.training_rows(folds))
+        for fold in np.flatnonzero(path.unsettled).tolist():
+            note(_UNSETTLED, warn=True, fold=fold)
+        bounded = self.is_bounded(path.fits.scale * np.trace(path.unscaled, axis1=1, axis2=2))
+        return path.fits._replace(converged=path.fits.converged & bounded & (path.fits.scale > 0))
+
+
+class _Path:
+    """The iterations of a batch of training sets. Each leaves the batch when it has settled."""
+
+    def __init__(self, problem: PQLProblem, trained: Array) -> None:
+        self._problem, self._trained = problem, trained
+        design, rows = problem.design, problem.rows
+        m, p = trained.shape[1], problem.X.shape[1]
+        effects = np.zeros((m, 1, design.size))
+        parameters = np.zeros((m, design.n_parameters + (problem.times is not None)))
+        self.fits = fits = kit.Fits(
+            np.zeros((m, p)), parameters, np.zeros(m), np.zeros(m, dtype=bool), effects.copy
+        )
+        self.unscaled, self.iterations = np.zeros((m, p, p)), np.zeros(m, dtype=int)
+
+        eta = rows.predictor(kit.fit_glm(rows, trained * problem.weights, problem.glm))
+        live, start = np.arange(m), None
+        for iteration in range(1, MOST_ITERATIONS + 1):
+            mask = trained.take(live, axis=1)
+            objective = self._working_model(eta, mask, live)
+            minima = kit.search(objective, start)
+            solution = objective.solution(minima.parameters)
+            profile, effects[live] = solution.profile, solution.effects
+            fits.coefficients[live], fits.parameters[live] = profile.coefficients, minima.parameters
+            fits.scale[live], fits.converged[live] = profile.scale, minima.converged
+            self.unscaled[live], self.iterations[live] = profile.unscaled, iteration
+
+            last, eta = eta, rows.predictor(profile.coefficients) + design.on_rows(effects[live])
+            moving = _squares(eta - last, mask) >= _SETTLED * _squares(eta, mask)
+            live, eta = live[moving], eta.compress(moving, axis=1)
+            if not len(live):
+                break
+            start = kit.Start(kit.lifted(design, minima.parameters), minima.inverse).take(moving)
+        self.unsettled = np.isin(np.arange(m), live)
+
+    def _working_model(
+        self, eta: Array, mask: Array, live: Array
+    ) -> kit.LinearObjective | SerialObjective:
+        problem, rows = self._problem, self._problem.rows
+        point = rows.likelihood(eta, rows.y)
+        weights = np.maximum(point.weight, np.finfo(float).eps)
+        response = point.score / weights + (eta if rows.offset is None else eta - rows.offset)
+        weights *= mask
+        weights *= problem.weights / problem.unit_weight
+        counts = mask.sum(axis=0)
+        if problem.times is not None:
+            return SerialObjective(self._neighbours, live, response, weights, counts)
+        products = kit.CrossProducts.of(problem.design, problem.X, response, weights)
+        return kit.LinearObjective(problem.design, products, counts, reml=False)
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        problem = self._problem
+        assert problem.times is not None
+        return Neighbours(problem.design, problem.X, problem.clusters, problem.times, self._trained > 0)
+
+
+def _squares(values: Array, mask: Array) -> Array:
+    return np.einsum("nm,nm->m", values * mask, values)
+
+
+def _check_series(groupings: Sequence[kit.Grouping], clusters: kit.Grouping, times: Array) -> None:
+    for each in groupings:
+        if len(np.unique(clusters.codes * each.levels + each.codes)) > clusters.levels:
+            raise ValueError(
+                f"{each.name} is crossed with {clusters.name}, but AR1 errors need nested "
+                f"factors. Write (1 | {each.name}/{clusters.name}) if they are nested, or "
+                "drop the correlation."
+            )
+    order = np.lexsort([times, clusters.codes])
+    repeated = (np.diff(times[order]) == 0) & (np.diff(clusters.codes[order]) == 0)
+    if repeated.any():
+        raise ValueError(
+            f"The time {times[order][repeated.argmax()]:g} occurs twice in one level of "
+            f"{clusters.name}, which AR1 errors would make perfectly correlated. Give each row "
+            "of a cluster its own time, or add the factor that tells the series apart."
+        )

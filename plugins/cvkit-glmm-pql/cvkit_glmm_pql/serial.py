@@ -1,0 +1,129 @@
+"""The linear mixed model with AR(1) errors, as a weighted model on extra rows.
+
+Let a training row ``i`` follow row ``j`` of its cluster after ``h`` steps, and ``rho = phi ** h``.
+With ``a = rho^2 / (1 - rho^2)`` and ``c = sqrt(w_i w_j) rho / (1 - rho^2)``, the pair adds
+
+    (a w_i - c) e_i^2 + (a w_j - c) e_j^2 + c (e_i - e_j)^2
+
+to the weighted sum of squared errors, and ``log(1 - rho^2)`` to the log determinant. So each pair
+is one more row, the difference of the two, and ``phi`` changes nothing but weights.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from cvkit.kit import Array
+from cvkit_mixed.kit import CrossProducts, LinearSolution, Objective, RandomDesign, Start
+
+
+class Neighbours:
+    """The pairs of rows that are adjacent in time in some training set.
+
+    Args:
+        design: The random-effects design. Its factors are constant within clusters.
+        X: The fixed-effects design.
+        clusters: Each row's cluster.
+        times: Each row's time, an integer.
+        trained: (n, m), true for each set's training rows.
+
+    Attributes:
+        adjacent: (pairs, m): whether a pair is adjacent in a training set.
+        design: The random-effects design of the rows and then of the pairs' differences.
+        X: Likewise.
+    """
+
+    def __init__(
+        self, design: RandomDesign, X: Array, clusters: Array, times: Array, trained: Array
+    ) -> None:
+        n, order = len(X), np.lexsort([times, clusters])
+        latest = np.maximum.accumulate(np.where(trained[order], np.arange(n)[:, None], -1))
+        place, fold = np.nonzero(trained[order][1:] & (latest[:-1] >= 0))
+        later, earlier = order[place + 1], order[latest[place, fold]]
+        within = clusters[later] == clusters[earlier]
+        pairs, pair = np.unique(later[within] * n + earlier[within], return_inverse=True)
+        self.later, self.earlier = np.divmod(pairs, n)
+        self.adjacent = np.zeros((len(pairs), trained.shape[1]), dtype=bool)
+        self.adjacent[pair, fold[within]] = True
+        self.gaps = (times[self.later] - times[self.earlier]).astype(int)[:, None]
+
+        ends = np.concatenate([self.later, self.earlier])
+        self.to_rows = sparse.csr_array((np.ones(len(ends)), (ends, np.arange(len(ends)))), (n, len(ends)))
+        self.X = self.extended(X)
+        groupings = [
+            each._replace(
+                codes=np.append(each.codes, each.codes[self.later]),
+                columns=self.extended(each.columns),
+            )
+            for each in design.groupings
+        ]
+        self.design = RandomDesign(groupings, n)
+
+    def extended(self, values: Array) -> Array:
+        """The rows, and then each pair's difference."""
+        return np.vstack([values, values[self.later] - values[self.earlier]])
+
+
+class SerialObjective(Objective):
+    """The deviance by maximum likelihood. The last parameter is ``arctanh(phi)``.
+
+    Args:
+        neighbours: The pairs.
+        folds: Which of their training sets to fit.
+        response: (n, len(folds)).
+        weights: Likewise; zero outside a training set.
+        counts: The number of rows in each.
+    """
+
+    def __init__(
+        self, neighbours: Neighbours, folds: Array, response: Array, weights: Array, counts: Array
+    ) -> None:
+        self.design, self.m, self._pairs = neighbours.design, len(folds), neighbours
+        self._adjacent, self._counts = neighbours.adjacent[:, folds], counts
+        self._response, self._weights = neighbours.extended(response), weights
+
+    def _correlations(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
+        """Each pair's ``rho`` and its derivative; both zero where the pair is not adjacent."""
+        phi = np.tanh(parameters[:, -1])
+        gaps, gap = np.unique(self._pairs.gaps, return_inverse=True)
+        lower = (phi ** (gaps[:, None] - 1))[gap.ravel()] * self._adjacent[:, folds]
+        return lower * phi, lower * self._pairs.gaps * (1 - phi**2)
+
+    def _spread(self, own: Array, shared: Array, folds: Array) -> Array:
+        """What the pairs add to the weights of all rows, given ``a`` and ``c / sqrt(w_i w_j)``."""
+        pairs, weights = self._pairs, self._weights[:, folds]
+        later, earlier = weights[pairs.later], weights[pairs.earlier]
+        cross = shared * np.sqrt(later * earlier)
+        on_rows = pairs.to_rows @ np.vstack([own * later - cross, own * earlier - cross])
+        return np.vstack([on_rows, cross])
+
+    def solution(self, parameters: Array, folds: Array | None = None) -> LinearSolution:
+        """The model of some training sets, by default all."""
+        folds = np.arange(self.m) if folds is None else folds
+        rho = self._correlations(parameters, folds)[0]
+        shared = rho / (1 - rho**2)
+        weights = self._spread(rho * shared, shared, folds)
+        weights[: len(self._weights)] += self._weights[:, folds]
+        products = CrossProducts.of(self.design, self._pairs.X, self._response[:, folds], weights)
+        return LinearSolution(self.design, products, self._counts[folds], parameters, reml=False)
+
+    def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
+        solution = self.solution(parameters, folds)
+        rho, rho_slope = self._correlations(parameters, folds)
+        fitted = self._pairs.X @ solution.profile.coefficients.T
+        errors = self._response[:, folds] - fitted - self.design.on_rows(solution.effects)
+        by_weight = solution.system.variances() + errors**2 / solution.profile.scale
+
+        slack = 1 - rho**2
+        rate = rho_slope / slack**2
+        weight_slopes = self._spread(2 * rho * rate, (1 + rho**2) * rate, folds)
+        slope = (by_weight * weight_slopes).sum(axis=0) - (2 * rho * slack * rate).sum(axis=0)
+        deviance = solution.deviance + np.log(slack).sum(axis=0)
+        return deviance, np.column_stack([solution.gradient(), slope])
+
+    def cold_start(self, deviation: float, folds: Array) -> Start:
+        parameters, inverse = super().cold_start(deviation, folds)
+        # Where no two rows are one step apart, phi = 0 is a stationary point: start away from it.
+        phi = 0.2 ** (1 / self._pairs.gaps.min())
+        inverse = np.pad(inverse, [(0, 0), (0, 1), (0, 1)])
+        inverse[:, -1, -1] = 0.5 / np.maximum(self._adjacent[:, folds].sum(axis=0), 1)
+        return Start(np.column_stack([parameters, np.full(len(folds), np.arctanh(phi))]), inverse)
