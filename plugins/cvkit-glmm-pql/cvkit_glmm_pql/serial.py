@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from cvkit.kit import Array
-from cvkit_mixed.kit import CrossProducts, LinearSolution, Objective, RandomDesign, Start
+from cvkit_mixed.kit import CrossProducts, Evaluate, LinearSolution, Objective, RandomDesign, Start
 
 
 class Neighbours:
@@ -56,7 +56,7 @@ class Neighbours:
             )
             for each in design.groupings
         ]
-        self.design = RandomDesign(groupings, n)
+        self.design = RandomDesign(groupings, like=design)
 
     def extended(self, values: Array) -> Array:
         """The rows, and then each pair's difference."""
@@ -120,10 +120,11 @@ class SerialObjective(Objective):
         deviance = solution.deviance + np.log(slack).sum(axis=0)
         return deviance, np.column_stack([solution.gradient(), slope])
 
-    def cold_start(self, deviation: float, folds: Array) -> Start:
-        parameters, inverse = super().cold_start(deviation, folds)
+    def start_at(self, own: Array, folds: Array) -> tuple[Evaluate, Start]:
+        evaluate, (_, inverse) = super().start_at(own, folds)
         # Where no two rows are one step apart, phi = 0 is a stationary point: start away from it.
         phi = 0.2 ** (1 / self._pairs.gaps.min())
         inverse = np.pad(inverse, [(0, 0), (0, 1), (0, 1)])
         inverse[:, -1, -1] = 0.5 / np.maximum(self._adjacent[:, folds].sum(axis=0), 1)
-        return Start(np.column_stack([parameters, np.full(len(folds), np.arctanh(phi))]), inverse)
+        parameters = np.column_stack([own, np.full(len(folds), np.arctanh(phi))])
+        return evaluate, Start(parameters, inverse)

@@ -1,62 +1,29 @@
 """The generalised linear mixed model, by the Laplace approximation."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
-from cvkit import Folds, note
+from cvkit import Folds, kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.design import Grouping
-from cvkit_mixed.engine.laplace import LaplaceObjective, Modes, Observations
-from cvkit_mixed.engine.search import Minima, Start, hessian_at, lifted, positive_inverse, search
+from cvkit_mixed.engine.bfgs import Minima, Start, descend
+from cvkit_mixed.engine.expansion import Expansion, TouchedGroups
+from cvkit_mixed.engine.laplace import LaplaceObjective, Modes
+from cvkit_mixed.engine.pooled import touched_levels
+from cvkit_mixed.engine.search import (
+    BATCH_CELLS,
+    hessian_at,
+    lifted,
+    positive_inverse,
+    search,
+    tolerance_for,
+)
 from cvkit_mixed.engine.stacks import diagonals
-from cvkit_mixed.families import Family, Outcome
-from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
+from cvkit_mixed.generalised_problem import GeneralisedProblem
+from cvkit_mixed.problems import Fits, FullFit, subset, training_rows
 
 _FIRST = np.zeros(1, dtype=int)
-# A standardised coefficient with a larger variance than this is running off to infinity.
-_UNBOUNDED = 1e4
-
-
-class GeneralisedProblem(Problem):
-    """What all estimators of a binomial or Poisson mixed model share.
-
-    Attributes:
-        rows: The fixed part of the model.
-        weights: The prior weights, (n, 1).
-    """
-
-    def __init__(
-        self, X: Array, groupings: Sequence[Grouping], outcome: Outcome, family: Family
-    ) -> None:
-        super().__init__(X, groupings, outcome, family)
-        y, offset = outcome.y[:, None], outcome.offset[:, None]
-        if not y.any() or (family.name == "Binomial" and (y == 1).all()):
-            raise ValueError(
-                f"The response is {y[0, 0]:g} in every row, so no coefficient has a finite "
-                "estimate. Check how it is coded, or stratify the folds."
-            )
-        self.rows = Observations(self.X, y, offset if offset.any() else None, family.likelihood)
-        self.weights = outcome.weights[:, None]
-
-    @staticmethod
-    def is_bounded(total_variance: Array) -> Array:
-        """Whether folds whose coefficients have this total variance are far from separation."""
-        return total_variance < _UNBOUNDED / 10
-
-    def note_separation(self, covariance: Array, names: Sequence[str]) -> None:
-        """Name the coefficients that have no finite estimate, if there are any."""
-        if not np.trace(covariance) < _UNBOUNDED:
-            direction = self.transform @ np.linalg.eigh(np.nan_to_num(covariance))[1][:, -1]
-            shares = abs(direction) * np.linalg.norm(np.linalg.pinv(self.transform), axis=0)
-            involved = [name for name, s in zip(names, shares, strict=True) if s > shares.max() / 5]
-            note(
-                f"The response is separated by {', '.join(involved)}, so those coefficients have "
-                "no finite estimate. Some predictions are at their limit, which makes log_score "
-                "and deviance arbitrary.",
-                warn=True,
-            )
+_MANY_GROUPS = 500
 
 
 class LaplaceProblem(GeneralisedProblem):
@@ -81,7 +48,7 @@ class LaplaceProblem(GeneralisedProblem):
         return hessian_at(objective, parameters, steps, central)
 
     def _fits(self, minima: Minima, modes: Modes, converged: Array) -> Fits:
-        effects = modes.system.to_effects(modes.spherical)
+        effects = modes.effects
         converged = converged & np.isfinite(effects).all(axis=(1, 2))
         coefficients = minima.parameters[:, self.design.n_parameters :]
         return Fits(coefficients, minima.parameters, np.ones(len(effects)), converged, effects.copy)
@@ -114,10 +81,35 @@ class LaplaceProblem(GeneralisedProblem):
         parameters = lifted(self.design, self.full.fits.parameters)[0]
         return parameters, self._hessian(parameters, central=False)
 
+    @property
+    def on_rows(self) -> bool:
+        parameters = self.design.n_parameters + self.X.shape[1]
+        many = self.design.leader.levels >= max(_MANY_GROUPS, parameters**2)
+        return bool(self.design.others) or not many
+
+    def _is_local(self, folds: Folds) -> bool:
+        """Whether each split touches so few groups that `Expansion` is worth trying."""
+        if self.on_rows or not folds.held.sizes.all():
+            return False
+        return np.bincount(touched_levels(self.design, folds.held)[0]).max() <= 4
+
+    def batch_size(self, folds: Folds) -> int:
+        if self._is_local(folds):  # a batch's arrays are its folds by all the rows they touch
+            return max(1, int(np.sqrt(BATCH_CELLS / 4 * self.design.leader.levels / self.n)))
+        return super().batch_size(folds)
+
+    def _objective(self, folds: Folds) -> LaplaceObjective:
+        weights = training_rows(folds) * self.weights
+        return LaplaceObjective(self.design, self.rows, weights, self._optimum[1].spherical)
+
     def fit_folds(self, folds: Folds) -> Fits:
-        (parameters, hessian), (_, modes, information) = self._start, self._optimum
-        m, k, mask = len(folds), self.design.n_parameters, training_rows(folds)
-        objective = LaplaceObjective(self.design, self.rows, mask * self.weights, modes.spherical)
+        if self._is_local(folds):
+            return self._fit_locally(folds)
+        return self._fit_on_rows(folds)
+
+    def _fit_on_rows(self, folds: Folds) -> Fits:
+        (parameters, hessian), information = self._start, self._optimum[2]
+        m, k, objective = len(folds), self.design.n_parameters, self._objective(folds)
         start, every = np.tile(parameters, (m, 1)), np.arange(m)
 
         # Each fold starts from the full Hessian, less the information in the rows it lacks.
@@ -129,3 +121,44 @@ class LaplaceProblem(GeneralisedProblem):
         bounded = self.is_bounded(2 * diagonals(minima.inverse)[:, k:].sum(axis=1))
         modes = objective.modes(minima.parameters, every)
         return self._fits(minima, modes, minima.converged & bounded)
+
+    @cached_property
+    def _expansion(self) -> Expansion | None:
+        """None if the full fit is on or near the boundary, where folds may move far."""
+        (parameters, hessian), (minima, modes, _) = self._start, self._optimum
+        interior = np.array_equal(parameters, minima.parameters[0]) and minima.converged[0]
+        if not (interior and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 1):
+            return None
+        objective = LaplaceObjective(self.design, self.rows, self.weights, modes.spherical)
+        return Expansion(objective, parameters, hessian)
+
+    def _fit_locally(self, folds: Folds) -> Fits:
+        m, expansion, (centre, hessian) = len(folds), self._expansion, self._start
+        spherical = self._optimum[1].spherical
+        touched = TouchedGroups(self.design, self.rows, self.weights, spherical, folds.held)
+        parameters, converged = np.tile(centre, (m, 1)), np.zeros(m, dtype=bool)
+        if expansion is not None:
+
+            def evaluate(parameters: Array, folds: Array) -> tuple[Array, Array]:
+                whole, change = expansion(parameters), touched(parameters, folds)
+                return whole[0] + change[0], whole[1] + change[1]
+
+            start = Start(parameters, np.tile(np.linalg.inv(hessian), (m, 1, 1)))
+            parameters, _, _, converged = descend(evaluate, start, tolerance_for(self.design))
+            converged &= expansion.covers(parameters)
+        rest = np.flatnonzero(~converged)
+        for part in kit.blocks(len(rest), self.n, BATCH_CELLS):
+            fits = self._fit_on_rows(subset(folds, rest[part]))
+            parameters[rest[part]], converged[rest[part]] = fits.parameters, fits.converged
+
+        @cache
+        def effects() -> Array:
+            parts = [np.arange(m)[part] for part in kit.blocks(m, self.n, BATCH_CELLS)]
+            modes = (
+                self._objective(subset(folds, part)).modes(parameters[part], part - part[0])
+                for part in parts
+            )
+            return np.concatenate([each.effects for each in modes])
+
+        coefficients, held = parameters[:, self.design.n_parameters :], touched.held_effects(parameters)
+        return Fits(coefficients, parameters, np.ones(m), converged, effects, held)

@@ -7,20 +7,19 @@ import numpy as np
 
 from cvkit import Folds
 from cvkit.kit import Array
+from cvkit_mixed.engine.bfgs import Start
 from cvkit_mixed.engine.design import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective
 from cvkit_mixed.engine.pooled import Pool, PooledObjective, touched_levels
-from cvkit_mixed.engine.search import Start, hessian_at, lifted, positive_inverse, search
+from cvkit_mixed.engine.search import BATCH_CELLS, hessian_at, lifted, positive_inverse, search
 from cvkit_mixed.families import Family, Outcome
-from cvkit_mixed.problems import BATCH_CELLS, Fits, FullFit, Problem, training_rows
+from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
 
 _MOST_POOLED_CELLS = 2**23
 
 
 class LinearProblem(Problem):
     """It fits the residuals of least squares, whose cross-products keep more digits."""
-
-    on_rows = False
 
     def __init__(
         self, X: Array, groupings: Sequence[Grouping], outcome: Outcome, reml: bool
@@ -39,6 +38,10 @@ class LinearProblem(Problem):
             )
         self._products = CrossProducts.of(self.design, self.X, self._response, self._weights)
         self._all_rows = LinearObjective(self.design, self._products, np.array([self.n]), reml)
+
+    @property
+    def on_rows(self) -> bool:
+        return bool(self.design.others)
 
     def _keeps_digits(self, scale: Array) -> Array:
         """Whether a residual variance stands clear of the rounding in the cross-products."""

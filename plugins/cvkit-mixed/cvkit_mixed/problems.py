@@ -10,9 +10,8 @@ import numpy as np
 from cvkit import Folds
 from cvkit.kit import Array
 from cvkit_mixed.engine.design import Grouping, RandomDesign, standardiser
+from cvkit_mixed.engine.search import BATCH_CELLS
 from cvkit_mixed.families import Family, Outcome
-
-BATCH_CELLS = 2**17  # arrays of this size stay in the cache
 
 
 class Fits(NamedTuple):
@@ -59,12 +58,10 @@ class Problem(ABC):
         transform: Turns coefficients on `X` into those on the design that was given.
         design: The random-effects design.
         has_scale: Whether a residual variance is estimated.
-        on_rows: Whether each fold makes passes over all rows.
         unit_weight: The weight of a row whose residual variance is `Fits.scale`.
     """
 
     has_scale: ClassVar[bool] = True
-    on_rows: ClassVar[bool] = True
     unit_weight = 1.0
 
     def __init__(
@@ -94,6 +91,11 @@ class Problem(ABC):
                 "cannot be told from the residual variance. Drop its random-effect term."
             )
 
+    @property
+    def on_rows(self) -> bool:
+        """Whether every fold makes passes over all rows, however few it holds out."""
+        return True
+
     @abstractmethod
     def fit(self) -> FullFit:
         """Fit all rows, from a cold start."""
@@ -114,6 +116,11 @@ class Problem(ABC):
     def batch_size(self, folds: Folds) -> int:
         """How many of these splits to fit at once."""
         return max(1, BATCH_CELLS // self.design.footprint)
+
+
+def subset(folds: Folds, splits: Array) -> Folds:
+    """Splits with the training rows of some of these."""
+    return Folds.from_tests(folds.n, [folds.held.test(split) for split in splits])
 
 
 def training_rows(folds: Folds) -> Array:

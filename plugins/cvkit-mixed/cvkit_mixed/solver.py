@@ -9,7 +9,7 @@ import numpy as np
 from cvkit import Folds, FoldSolver, Solution, kit
 from cvkit.kit import Array, Kind, NewGroups, Rows
 from cvkit_mixed.engine.design import Grouping
-from cvkit_mixed.problems import Fits, Problem
+from cvkit_mixed.problems import Fits, Problem, subset
 
 _LEAST_SHARE = 1e-6  # of any direction of the design that a training set must keep
 
@@ -52,10 +52,10 @@ class MixedSolver(FoldSolver):
         trained = folds
         if declined.any():  # a sound split stands in for each, so that the batch keeps its shape
             places = np.where(declined, declined.argmin(), np.arange(len(folds)))
-            trained = Folds.from_tests(folds.n, [folds.held.test(place) for place in places])
+            trained = subset(folds, places)
         with np.errstate(all="ignore"):
             fits = self.problem.fit_folds(trained)
-        if trained is not folds.held or folds.held is not folds:
+        if trained is not folds or folds.held is not folds:
             fits = fits._replace(held_effects=None)
         batch = _Batch(self, fits, lost)
         return Solution(

@@ -81,7 +81,7 @@ class RandomDesign:
 
     Args:
         groupings: The factors.
-        cases: The number of observations, if there are more rows than that. It sets the unit.
+        like: A design on other rows, whose parameters should mean the same here.
 
     Attributes:
         lead: The place of the leading factor among them.
@@ -91,10 +91,11 @@ class RandomDesign:
         coupling: Which leading levels meet which other effects, if there are others.
         n_parameters: The number of covariance parameters.
         is_diagonal: Whether each parameter lies on its root's diagonal.
+        has_entries_below: Whether it does, and has correlations below it.
         levels: The number of levels that inform each parameter.
     """
 
-    def __init__(self, groupings: Sequence[Grouping], cases: int | None = None) -> None:
+    def __init__(self, groupings: Sequence[Grouping], like: "RandomDesign | None" = None) -> None:
         self.groupings = tuple(groupings)
         self.lead = int(np.argmax([each.levels * each.width for each in groupings]))
         self.leader = leader = groupings[self.lead]
@@ -117,16 +118,36 @@ class RandomDesign:
         self._cuts = np.cumsum([0, *counts])
         self.n_parameters = int(self._cuts[-1])
         self.is_diagonal = np.concatenate([rows == columns for rows, columns in self._entries])
+        below = [np.diag(each.free.sum(axis=0) > 1)[each.free] for each in groupings]
+        self.has_entries_below = np.concatenate(below)
         self.levels = np.repeat([each.levels for each in groupings], counts)
-        self._units = np.sqrt(self.levels / (cases or self.n))
+        self._units: Array = np.sqrt(self.levels / self.n) if like is None else like._units
 
-    def start(self, deviation: float) -> Array:
-        """The parameters of uncorrelated effects with this standard deviation."""
-        return np.arcsinh(deviation / self._units) * self.is_diagonal
+    @cached_property
+    def starts(self) -> Array:
+        """Starts for a search, (starts, k): the usual one, then those that find other minima."""
+        diagonal = self.is_diagonal.astype(float)
+        roots = [deviation * diagonal for deviation in (1.0, 0.1, 5.0)]
+        if self.has_entries_below.any():
+            first = self.has_entries_below
+            roots += [np.where(diagonal, np.where(first, 1, 0.2), lean) for lean in (1, -1)]
+        return np.arcsinh(np.array(roots) / self._units)
+
+    def shaken(self, parameters: Array) -> Array:
+        """Parameters of nearly the same covariances, with no singular root."""
+        roots = self.roots(parameters)
+        for root, each, first in zip(roots, self.groupings, self._cuts, strict=False):
+            nudge = ((each.free | each.free.T) + np.eye(each.width)) * self._units[first] / 20
+            root[...] = np.linalg.qr((root + nudge).mT, mode="r").mT
+        return self.parameters(roots)
+
+    def entries(self, parameters: Array) -> Array:
+        """The roots' free entries, from the first entries of (m, k) parameters."""
+        return self._units * np.sinh(parameters[:, : self.n_parameters])
 
     def roots(self, parameters: Array) -> list[Array]:
-        """Each factor's root, (m, q, q), from the first entries of (m, k) parameters."""
-        entries = self._units * np.sinh(parameters[:, : self.n_parameters])
+        """Each factor's root, (m, q, q), from (m, k) parameters."""
+        entries = self.entries(parameters)
         roots = [np.zeros((len(entries), each.width, each.width)) for each in self.groupings]
         for place, (rows, columns) in enumerate(self._entries):
             roots[place][:, rows, columns] = entries[:, self._cuts[place] : self._cuts[place + 1]]

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.kit import Array
+from cvkit_mixed.engine.bfgs import Start
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.linear import CrossProducts, eliminate, weighted_grams
 from cvkit_mixed.engine.links import Likelihood, PoissonLog
-from cvkit_mixed.engine.search import Objective, Start, positive_inverse
-from cvkit_mixed.engine.stacks import diagonals, inverse_of
+from cvkit_mixed.engine.search import Evaluate, Objective, positive_inverse
+from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.engine.system import System, factorise
 
 _MOST_STEPS = 100
@@ -32,6 +33,11 @@ class Observations(NamedTuple):
         """``offset + X beta``, (n, m)."""
         eta = self.X @ coefficients.T
         return eta if self.offset is None else eta + self.offset
+
+    def take(self, rows: Array) -> "Observations":
+        """Some of the rows."""
+        offset = None if self.offset is None else self.offset[rows]
+        return Observations(self.X[rows], self.y[rows], offset, self.likelihood)
 
 
 def _total(weights: Array, values: Array) -> Array:
@@ -96,12 +102,19 @@ class Modes(NamedTuple):
     score: Array
     curvature: Array
 
+    @property
+    def effects(self) -> Array:
+        """``L u``."""
+        return self.system.to_effects(self.spherical)
+
 
 class LaplaceObjective(Objective):
     """The deviance for (n, m) prior weights, which are zero outside a training set.
 
     It keeps each training set's last modes, only as the next start; ``spherical`` is the first.
     """
+
+    widest = 3.0
 
     def __init__(
         self,
@@ -206,12 +219,14 @@ class LaplaceObjective(Objective):
         products = CrossProducts.of(self.design, self.rows.X, np.zeros((1, 1)), weight)
         return eliminate(system, products)[1][:, :-1, :-1]
 
-    def cold_start(self, deviation: float, folds: Array) -> Start:
-        own, k = super().cold_start(deviation, folds), self.design.n_parameters
-        self._select(folds)
-        self._spherical[folds] = 0
-        parameters = np.hstack([own.parameters, fit_glm(self.rows, self._weights)])
+    def start_at(self, own: Array, folds: Array) -> tuple[Evaluate, Start]:
+        weights, k = self._all_weights.take(folds, axis=1), self.design.n_parameters
+        fresh = LaplaceObjective(self.design, self.rows, weights)
+        parameters = np.hstack([own, fit_glm(self.rows, weights)])
+        information = fresh.information(fresh.modes(parameters, np.arange(len(folds))))
         inverse = np.zeros((len(folds), parameters.shape[1], parameters.shape[1]))
-        diagonals(inverse)[:, :k] = diagonals(own.inverse)
-        inverse[:, k:, k:] = positive_inverse(2 * self.information(self.modes(parameters, folds)))
-        return Start(parameters, inverse)
+        inverse[:, :k, :k] = super().start_at(own, folds)[1].inverse
+        inverse[:, k:, k:] = positive_inverse(2 * information)
+        if np.array_equal(folds, np.arange(self.m)):
+            self._spherical = fresh._spherical  # so that the modes it finds are at hand later
+        return fresh, Start(parameters, inverse)
