@@ -1,7 +1,8 @@
 """What a criterion is. The named ones are in `cvkit.builtin.criteria`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import isclose
 from typing import Any, Literal, TypeAlias, get_args
 
 from cvkit.protocols import Kind
@@ -28,7 +29,6 @@ class Criterion:
             takes ``folds``, the fold number of each row.
         finish: A rising function applied to the mean loss and to the limits of its interval.
         for_classes: The criterion that stands in when there are three or more classes.
-        broadcasts: Whether ``loss`` accepts ``yhat`` with a leading axis of folds.
     """
 
     name: str
@@ -40,7 +40,6 @@ class Criterion:
     within_folds: bool = False
     finish: Callable[[float], float] | None = None
     for_classes: "Criterion | None" = None
-    broadcasts: bool = False
 
     def __post_init__(self) -> None:
         if callable(self.loss) == callable(self.score):
@@ -62,6 +61,11 @@ class Criterion:
         if isinstance(self.better, str):
             return value if self.better == "lower" else -value
         return abs(value - self.better)
+
+    def best(self, values: Mapping[Any, float]) -> Any:
+        """The first key with the best value. Rounding error does not break a tie."""
+        lowest = min(map(self.badness, values.values()))
+        return next(k for k, v in values.items() if isclose(self.badness(v), lowest, rel_tol=1e-10))
 
 
 def name_of(function: Callable[..., Any]) -> str:

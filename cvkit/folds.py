@@ -53,6 +53,19 @@ class Folds:
         bounds = np.arange(n + 1)
         return cls(n, bounds[:-1], bounds)
 
+    @classmethod
+    def of_repeats(cls, repeats: Sequence["Folds"]) -> "Folds":
+        """The splits of several partitions, one partition after another."""
+        if len(repeats) == 1:
+            return repeats[0]
+        names = [f"{j} of repeat {r}" for r, each in enumerate(repeats) for j in range(len(each))]
+        return cls(
+            repeats[0].n,
+            np.concatenate([each.rows for each in repeats]),
+            _bounds(np.concatenate([each.sizes for each in repeats])),
+            names=pd.Index(names, dtype=object),
+        )
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -93,9 +106,15 @@ class Folds:
             return self
         bounds = self.bounds[start : stop + 1]
         trains = None if self.trains is None else self.trains[start:stop]
-        return Folds(self.n, self.rows[bounds[0] : bounds[-1]], bounds - bounds[0], trains)
+        rows = self.rows[bounds[0] : bounds[-1]]
+        return Folds(self.n, rows, bounds - bounds[0], trains, names=self.labels[start:stop])
 
-    @property
+    def take(self, splits: Array) -> "Folds":
+        """Some of the splits."""
+        trains = None if self.trains is None else [self.trains[split] for split in splits]
+        return Folds.from_tests(self.n, [self.test(split) for split in splits], trains)
+
+    @cached_property
     def labels(self) -> pd.Index:
         """The name of each split."""
         return pd.RangeIndex(len(self), name="fold") if self.names is None else self.names

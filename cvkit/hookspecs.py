@@ -2,7 +2,8 @@
 
 Rows go by position. Each ``data`` that the core passes after `cvkit_describe` is a subset of
 ``ModelInfo.data`` whose index holds positions in it, so a plugin can find a row's weight or
-offset. A position may appear more than once.
+offset. A position may appear more than once. ``edited`` names the columns whose values a
+selection step has replaced; a plugin that slices arrays of its own must read those from ``data``.
 """
 
 from collections.abc import Callable, Mapping
@@ -42,20 +43,30 @@ def cvkit_response(model: Any, data: DataFrame) -> ArrayLike:
 
 @hookspec(firstresult=True)
 def cvkit_refit(
-    model: Any, data: DataFrame, formula: str | None, columns: tuple[str, ...] | None
+    model: Any,
+    data: DataFrame,
+    formula: str | None,
+    columns: tuple[str, ...] | None,
+    edited: tuple[str, ...],
 ) -> Any:
     """Fit ``formula`` to ``data`` with the settings of ``model``.
 
     Called per fold. Return a new fit and leave both arguments unchanged. ``data`` holds
     training rows only: learn knots, scales and variances again from it. ``formula`` is the
     model's own unless a selection step changed it. ``columns`` is None unless a step chose
-    among the columns of your `cvkit_design`.
+    among the columns of your `cvkit_design`. If the fit has a method ``unwrap()``, users get
+    what that returns as ``result.model``.
     """
 
 
 @hookspec(firstresult=True)
 def cvkit_predict(
-    model: Any, data: DataFrame, kind: Kind, random_effects: bool, new_groups: NewGroups
+    model: Any,
+    data: DataFrame,
+    kind: Kind,
+    random_effects: bool,
+    new_groups: NewGroups,
+    edited: tuple[str, ...],
 ) -> ArrayLike:
     """Predict each row of ``data`` from the fit ``model``.
 
@@ -76,7 +87,9 @@ def cvkit_estimates(model: Any) -> Estimates | None:
 
 
 @hookspec(firstresult=True)
-def cvkit_design(model: Any, data: DataFrame, formula: str | None) -> Design | None:
+def cvkit_design(
+    model: Any, data: DataFrame, formula: str | None, edited: tuple[str, ...]
+) -> Design | None:
     """Return the model matrix of ``formula``, learned from and evaluated on ``data``.
 
     Optional. It lets selection procedures search on arrays.

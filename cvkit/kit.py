@@ -1,12 +1,81 @@
 """Building blocks for plugin authors. It imports scipy and patsy, so import it lazily."""
 
 from cvkit.arrays import Array, Rows, blocks
+from cvkit.criteria import name_of
 from cvkit.formulas.predictors import Predictors
 from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, quote, split
 from cvkit.frames import Sample, as_floats, as_frame, by_position, unknown_column
 from cvkit.levels import Levels, average_over_levels
-from cvkit.numerics.basis import Basis, outside_row_space, whiten
-from cvkit.numerics.downdates import Downdates
+from cvkit.matrix.estimator import Estimate, Estimator
+from cvkit.matrix.fit import MatrixFit, Specification
+from cvkit.matrix.model import MatrixModel
+from cvkit.matrix.statsmodels_fits import STOPPED_SHORT, StatsmodelsFit
+from cvkit.notes import collecting, counted, listing
+from cvkit.numerics.basis import Basis, inflation, outside_row_space, whiten
+from cvkit.numerics.downdates import Downdates, largest_growth
 from cvkit.numerics.newton import Optimum, maximise, solve_together
-from cvkit.numerics.products import fold_grams, gram, own_products, row_blocks, take_rows
-from cvkit.protocols import Kind, NewGroups
+from cvkit.numerics.products import (
+    as_run,
+    fold_grams,
+    gram,
+    own_products,
+    row_blocks,
+    squared_norms,
+    take_rows,
+)
+from cvkit.protocols import ColumnSearch, Effects, Kind, NewGroups
+from cvkit.response import most_probable
+from cvkit.subject import Subject
+
+__all__ = [
+    "STOPPED_SHORT",
+    "Array",
+    "Basis",
+    "ColumnSearch",
+    "Downdates",
+    "Effects",
+    "Estimate",
+    "Estimator",
+    "Formula",
+    "Kind",
+    "Levels",
+    "MatrixFit",
+    "MatrixModel",
+    "NewGroups",
+    "Optimum",
+    "Predictors",
+    "Rows",
+    "Sample",
+    "Specification",
+    "StatsmodelsFit",
+    "Subject",
+    "as_floats",
+    "as_frame",
+    "as_run",
+    "average_over_levels",
+    "blocks",
+    "by_position",
+    "collecting",
+    "counted",
+    "factors_of",
+    "fold_grams",
+    "gram",
+    "inflation",
+    "largest_growth",
+    "listing",
+    "maximise",
+    "most_probable",
+    "name_of",
+    "names_in",
+    "outside_row_space",
+    "own_products",
+    "parse",
+    "quote",
+    "row_blocks",
+    "solve_together",
+    "split",
+    "squared_norms",
+    "take_rows",
+    "unknown_column",
+    "whiten",
+]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cvkit.arrays import Array, blocks
 from cvkit.notes import note
@@ -18,7 +19,8 @@ class Levels(NamedTuple):
 
     @property
     def absent(self) -> Array:
-        return (self.codes < 0) | (self.counts[self.codes] == 0)
+        """Which rows have a level that no training row has. A missing value is no level."""
+        return ((self.codes < 0) | (self.counts[self.codes] == 0)) & pd.notna(self.labels)
 
 
 def average_over_levels(
@@ -34,7 +36,7 @@ def average_over_levels(
 
     Args:
         factors: The factors, by name.
-        positions: Each row's position, for the note.
+        positions: Each row's position, for the note; or none.
         predict: ``(rows, codes by factor) -> predictions``, where rows may repeat.
         log: Whether predictions are logarithms, to be averaged as densities.
     """
@@ -68,4 +70,5 @@ def average_over_levels(
         return np.add.reduceat((values.T * shares).T, starts)
 
     copies = np.prod([len(f.counts) for name, f in factors.items() if absent[name].any()])
-    return np.concatenate([averaged(rows) for rows in blocks(len(positions), int(copies), 2**13)])
+    length = len(next(iter(absent.values())))
+    return np.concatenate([averaged(rows) for rows in blocks(length, int(copies), 2**13)])

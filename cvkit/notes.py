@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from cvkit.errors import CVWarning
+from cvkit.folds import Folds
 
 
 class Note(NamedTuple):
@@ -23,7 +24,12 @@ _collected: ContextVar[list[Note] | None] = ContextVar("cvkit_notes", default=No
 
 
 def note(
-    text: str, *, warn: bool = False, fold: int | None = None, rows: Iterable[int] = ()
+    text: str,
+    *,
+    warn: bool = False,
+    fold: int | None = None,
+    rows: Iterable[int] = (),
+    topic: str | None = None,
 ) -> None:
     """Add a sentence to the result's ``notes``. Equal sentences are merged.
 
@@ -32,10 +38,11 @@ def note(
         warn: Whether it changes how the number should be read, and so is also a `CVWarning`.
         fold: The split's place in its batch. Only a fold solver needs to give it.
         rows: Positions of the rows concerned.
+        topic: Merges sentences that differ only in their figures. The first is kept.
     """
     notes = _collected.get()
     if notes is not None:
-        notes.append(Note(text, warn, fold, tuple(rows)))
+        notes.append(Note(text, warn, fold, tuple(rows), topic))
     elif warn:
         warnings.warn(text, CVWarning, stacklevel=2)
 
@@ -99,7 +106,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def merge(notes: Iterable[Note], fold_labels: Any, row_labels: Any) -> list[Note]:
+def merge(notes: Iterable[Note], splits: Folds, row_labels: Any) -> list[Note]:
     """One note per topic, naming the folds and rows that it concerns."""
     by_topic: dict[str, list[Note]] = {}
     for each in notes:
@@ -110,7 +117,7 @@ def merge(notes: Iterable[Note], fold_labels: Any, row_labels: Any) -> list[Note
         rows = sorted({row for each in alike for row in each.rows})
         places = [
             f"{noun}{'s' * (len(found) > 1)} {listing(labels[found])}"
-            for noun, found, labels in [("fold", folds, fold_labels), ("row", rows, row_labels)]
+            for noun, found, labels in [("fold", folds, splits.labels), ("row", rows, row_labels)]
             if found
         ]
         text = alike[0].text

@@ -27,19 +27,23 @@ class ModelInfo:
         response: What to call the response.
         formula: The model's formula. Declaring it promises that `cvkit_refit` can fit another.
         kinds: The kinds of prediction on offer. A model with ``classes`` needs only
-            ``"probability"``; the core derives the others.
+            ``"probability"``, or with two classes the ``"mean"``: the chance of the second.
         criterion: The default criterion; by default ``"mse"``, or ``"bayes_rule"`` for three
             or more classes.
         classes: The response's labels, in the order of the columns of probabilities.
         factors: Categorical columns. Where a training fold lacks a level of one, the core
             averages the predictions at the levels seen.
         groups: The grouping factors of a mixed model.
+        independent: Whether the model takes its rows to be independent, given no ``groups``.
         frequencies: How many cases each row stands for.
         n_parameters: The number of estimated parameters, which governs ``interval="auto"``.
         template: What the hooks receive in place of the user's fit, and what travels to
             worker processes. `cvkit_predict` and `cvkit_estimates` never receive it.
         fit: The fit to all rows, where the user's object is only a recipe for one.
         baseline: Makes a template for the same kind of model with no predictors.
+        standalone: With a ``template``: makes, from the user's fit as it stands, what
+            `cvkit_predict` needs to predict rows from elsewhere. It serves when a function of
+            the training rows returns such a fit.
         prepare: Work that only a run needs, such as checking that the fit can be repeated, or
             fitting a recipe. It returns the completed description. `compare` checks that its
             models share rows and response before it calls this.
@@ -56,12 +60,21 @@ class ModelInfo:
     classes: Sequence[Any] | None = None
     factors: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    independent: bool = True
     frequencies: Array | None = None
     n_parameters: int | None = None
     template: Any = None
     fit: Any = None
     baseline: Callable[[], Any] | None = None
+    standalone: Callable[[], Any] | None = None
     prepare: Callable[[], "ModelInfo"] | None = None
+
+
+class Effects(NamedTuple):
+    """How a mixed model treats its random effects when it predicts."""
+
+    random_effects: bool = True
+    new_groups: NewGroups = "average"
 
 
 class Estimates(NamedTuple):
@@ -75,7 +88,7 @@ class Estimates(NamedTuple):
     """
 
     coefficients: Mapping[str, float] | pd.Series
-    log_likelihood: float | Callable[[], float] | None = None
+    log_likelihood: float | Callable[[], float | None] | None = None
     n_parameters: int | None = None
 
 
@@ -126,6 +139,23 @@ class Design:
             positions=rows if self.positions is None else self.positions[rows],
         )
 
+    def with_columns(self, names: Sequence[str] | None) -> "Design":
+        """The same design with only these columns, or with all if ``names`` is None."""
+        if names is None:
+            return self
+        wanted = set(names)
+        kept = [column for column, name in enumerate(self.names) if name in wanted]
+        place = {column: new for new, column in enumerate(kept)}
+        terms = [
+            t._replace(columns=(*(place[c] for c in t.columns if c in place),)) for t in self.terms
+        ]
+        return replace(
+            self,
+            matrix=self.matrix[:, kept],
+            names=[self.names[column] for column in kept],
+            terms=[term for term in terms if term.columns],
+        )
+
     @property
     def intercept(self) -> int | None:
         """The intercept's column, if there is one."""
@@ -154,6 +184,26 @@ ColumnSearch: TypeAlias = Callable[[Sequence[Sequence[int]]], tuple[Array, Array
 """Fits several sets of columns. Returns minus twice each log-likelihood, and each rank."""
 
 
+class Selection(NamedTuple):
+    """What a selection procedure chose. A field is None if no step had a say in it.
+
+    Attributes:
+        terms: The terms kept, or the columns if the procedure chose among columns.
+        powers: The power of each transformed column.
+        model: The name of the model that `BestOf` chose.
+        candidates: The terms, columns or models that there were to choose from.
+    """
+
+    terms: tuple[str, ...] | None = None
+    powers: Mapping[str, float] | None = None
+    model: Any = None
+    candidates: tuple[Any, ...] = ()
+
+    def __repr__(self) -> str:
+        chosen = zip(self._fields, self[:3], strict=False)
+        return f"Selection({', '.join(f'{n}={v!r}' for n, v in chosen if v is not None)})"
+
+
 class Solution(NamedTuple):
     """The models of one batch of ``m`` splits. The core calls only the functions it needs.
 
@@ -164,17 +214,19 @@ class Solution(NamedTuple):
             predictions for a slice of rows, whether it trained on them or not.
         held_out: ``kind -> (len(folds.rows)[, classes])``: each split's predictions for its
             own test rows. By default they are picked out of ``predict``.
-        coefficients: ``() -> (m, len(solver.coefficient_names))``.
+        coefficients: ``() -> (m, len(solver.coefficient_names))``, or a mapping for each split.
         declined: True for each split that the core should refit instead.
         squared_error: ``weights -> (m,)``: a closed form for each split's mean squared error
             over all rows. ``weights`` is None or sums to one.
+        selections: What each split chose.
     """
 
     predict: Callable[[Kind, slice], Array]
     held_out: Callable[[Kind], Array] | None = None
-    coefficients: Callable[[], Array] | None = None
+    coefficients: Callable[[], Array | list[Mapping[str, float]]] | None = None
     declined: Array | None = None
     squared_error: Callable[[Array | None], Array] | None = None
+    selections: Sequence[Selection] | None = None
 
 
 class FoldSolver(ABC):

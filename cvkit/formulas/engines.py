@@ -51,6 +51,11 @@ def _names_for(code: str, sample: Sample, known: Mapping[str, Any], engine: Any)
     return callers_names(set(names) - found.keys()) | found
 
 
+def expression(code: str, sample: Sample) -> Expression:
+    """Code whose outside names are patsy's or the caller's."""
+    return Expression(code, sample, _names_for(code, sample, {}, _PATSY_NAMES))
+
+
 def read(spec: Any, sample: Sample, matrix: Array | None, names: Iterable[str] = ()) -> Layout:
     """The layout of a patsy ``DesignInfo`` or a formulaic ``ModelSpec``.
 
@@ -66,10 +71,10 @@ def _read_patsy(spec: Any, sample: Sample) -> Layout:
     for factor, info in spec.factor_infos.items():
         code = factor.code
         if code.isidentifier() and code in columns:
-            expression = Column(code)
+            variable = Column(code)
         else:
-            expression = Expression(code, sample, info.state["eval_env"].namespace)
-        factors[code] = Factor(expression, info.categories)
+            variable = Expression(code, sample, info.state["eval_env"].namespace)
+        factors[code] = Factor(variable, info.categories)
 
     def product(subterm: Any) -> Product:
         contrasts = {factor: each.matrix for factor, each in subterm.contrast_matrices.items()}
@@ -106,7 +111,7 @@ def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list
         if columns:
             terms.append(TermLayout(":".join(codes) or "Intercept", codes, products, (*columns,)))
 
-    def expression(code: str) -> Column:
+    def variable(code: str) -> Column:
         if code in sample.source.columns:
             return Column(code)
         try:
@@ -124,7 +129,7 @@ def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list
     factors = {}
     for code in dict.fromkeys(code for term in terms for code in term.factors):
         levels = spec.encoder_state[code][1].get("categories")
-        factors[code] = Factor(expression(code), None if levels is None else tuple(levels))
+        factors[code] = Factor(variable(code), None if levels is None else tuple(levels))
     return Layout(factors, terms)
 
 

@@ -1,6 +1,6 @@
 """The predictors of a model: a design that can be learned again from any training rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +13,11 @@ from cvkit.formulas.expressions import Column, Expression, State, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
 from cvkit.frames import Sample, unknown_column
 from cvkit.notes import collecting, listing, note
+from cvkit.numerics.products import take_rows
 from cvkit.protocols import Term
 
 States = Mapping[str, State]
+_SPOT_CHECKS = 512
 
 
 class Predictors:
@@ -52,6 +54,8 @@ class Predictors:
         self._namespace: Mapping[str, Any] = {}
         self._relatives: dict[str, Predictors] = {}
         self._fixed_values: dict[str, Array] = {}
+        self._checked = False
+        self.array_columns: Sequence[str] = self.names  # of a bare array given to predict
 
     @classmethod
     def from_spec(
@@ -73,7 +77,9 @@ class Predictors:
                 code = syntax.quote(name)
                 factors[code] = Factor(Column(name))
                 terms.append(TermLayout(code, (code,), (Product(((code, None),)),), (name,)))
-        return cls(sample, Layout(factors, terms), names, matrix)
+        predictors = cls(sample, Layout(factors, terms), names, matrix)
+        predictors._checked = True
+        return predictors
 
     @classmethod
     def from_formula(cls, formula: str, sample: Sample) -> "Predictors":
@@ -112,6 +118,11 @@ class Predictors:
             return self._given
         return self.assemble(self.values(self.sample.data, self.states), len(self.sample.data))
 
+    @property
+    def fitted_matrix(self) -> Array:
+        """The design as the user's fit had it, which `source_states` give."""
+        return self.matrix if self._given is None else self._given
+
     @cached_property
     def _places(self) -> list[tuple[TermLayout, Any, Any]]:
         """Each term, where its columns go, and which of its columns are wanted."""
@@ -144,8 +155,9 @@ class Predictors:
     @property
     def nested(self) -> bool:
         """Whether terms can go without changing how the others are coded."""
-        categorical = any(factor.levels for factor in self.layout.factors.values())
-        return self.intercept or not categorical
+        present = {frozenset(term.factors) for term in self.layout.terms}
+        factors = self.layout.factors
+        return all(term - {c} in present for term in present for c in term if factors[c].levels)
 
     def learn(self, frame: pd.DataFrame, rows: Array | None = None) -> States:
         """What the terms learn from ``rows`` of a frame; by default from all its rows."""
@@ -199,7 +211,9 @@ class Predictors:
             return self.assemble(self.values(frame, states), len(frame))
         if not self.learned or states is self.states:
             return self.matrix
-        changing = [place for place in self._places if not states.keys().isdisjoint(place[0].factors)]
+        changing = [
+            place for place in self._places if not states.keys().isdisjoint(place[0].factors)
+        ]
         codes = {code for term, *_ in changing for code in term.factors}
         matrix = np.array(self.matrix, order="F")
         self._fill(matrix, {code: self.value(code, frame, states) for code in codes}, changing)
@@ -217,6 +231,7 @@ class Predictors:
         names = [self.names[place] for place in kept]
         subset = Predictors(self.sample, self.layout, names, self.matrix[:, kept], self._spec)
         subset._namespace, subset._use_patsy = self._namespace, self._use_patsy
+        subset._checked, subset.array_columns = self._checked or self.learned, self.array_columns
         return subset
 
     def with_formula(self, formula: str) -> "Predictors":
@@ -226,7 +241,10 @@ class Predictors:
             return self._relatives[formula]
         for relative in (self, *self._relatives.values()):
             if (names := relative._columns_for(parsed)) is not None:
-                return relative if len(names) == len(relative.names) else relative.with_columns(names)
+                return (
+                    relative if len(names) == len(relative.names) else relative.with_columns(names)
+                )
+        self.refuse_if_edited()
         spec = engines.specify(parsed, self.sample, self._known_names(), self._use_patsy)
         other = Predictors(self.sample, engines.read(spec, self.sample, None), spec=spec)
         incomplete = ~np.isfinite(other.matrix).all(axis=1)
@@ -248,9 +266,11 @@ class Predictors:
         if any(factor.levels for factor in self.layout.factors.values()):
             # A factor is coded differently once a term marginal to it has gone.
             gone = ours - wanted
-            if gone and (not self.intercept or any(g < kept for g in gone for kept in wanted)):
+            if gone and (not self.nested or any(g < kept for g in gone for kept in wanted)):
                 return None
-        return [self.names[c] for term in self.terms if term.factors in wanted for c in term.columns]
+        return [
+            self.names[c] for term in self.terms if term.factors in wanted for c in term.columns
+        ]
 
     def check_rows_read(self, response_columns: Sequence[str]) -> None:
         """Note each term that reads other rows, and refuse one that reads the response."""
@@ -269,19 +289,44 @@ class Predictors:
                 warn=True,
             )
 
-    def edited_columns(self, most_rows: int | None = None) -> Iterator[str]:
-        """The columns of the fit's matrix that the frame no longer reproduces.
+    def check_editable(self, columns: Sequence[str]) -> None:
+        """Refuse to evaluate the terms on transformed columns, if that could not be trusted."""
+        self.refuse_if_edited()
+        for code, factor in self.layout.factors.items():
+            fixed = factor.expression.reads_other_rows or factor.levels is not None
+            if fixed and (clash := set(columns).intersection(factor.expression.columns)):
+                raise ValueError(
+                    f"The column {clash.pop()!r} cannot be transformed, because the term {code} "
+                    "is categorical or reads other rows. Leave that column as it is."
+                )
 
-        With ``most_rows``, a larger frame is checked on that many rows, evenly spread.
+    def refuse_if_edited(self, thoroughly: bool = True) -> None:
+        """Stop unless the frame still gives the fit's matrix.
+
+        Unless ``thoroughly``, a large frame is checked on some rows, evenly spread.
         """
-        if self._given is None:
+        if self._given is None or self._checked:
             return
         frame, given = self.sample.data, self._given
-        if most_rows is not None and len(frame) > 4 * most_rows:
-            rows = np.linspace(0, len(frame) - 1, most_rows).astype(int)
-            frame, given = frame.take(rows), given[rows]
+        self._checked = thoroughly or len(frame) <= 8 * _SPOT_CHECKS
+        if not self._checked:
+            rows = np.linspace(0, len(frame) - 1, _SPOT_CHECKS).astype(int)
+            frame, given = frame.take(rows), take_rows(given, rows)
         with collecting():
-            rebuilt = self.assemble(self.values(frame, self.source_states), len(frame))
+            try:
+                rebuilt = self.assemble(self.values(frame, self.source_states), len(frame))
+            except (KeyError, TypeError, ValueError) as error:
+                raise edited_error(f"the formula cannot be evaluated ({error})") from error
         gaps = abs(rebuilt - given).max(axis=0)
-        for place in np.flatnonzero(~(gaps <= 1e-6 * abs(given).max(axis=0))):
-            yield self.names[place]
+        if len(changed := np.flatnonzero(~(gaps <= 1e-6 * abs(given).max(axis=0)))):
+            raise edited_error(
+                f"it gives other values for {listing([self.names[c] for c in changed])}"
+            )
+
+
+def edited_error(evidence: str) -> ValueError:
+    """The error for a frame that no longer gives the fit's arrays."""
+    return ValueError(
+        f"The model's data has been edited since the fit, or a variable in its formula has "
+        f"changed: {evidence}. Fit the model again, or pass the original frame as data=."
+    )

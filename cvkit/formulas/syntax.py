@@ -40,6 +40,14 @@ def quote(column: str) -> str:
     return column if plain else f"Q({column!r})"
 
 
+def unquote(code: str) -> str:
+    """The column that ``Q("name")`` or a name in backticks spells; any other code as it is."""
+    names = names_in(code)
+    return (
+        names[0] if names and _normalised(code) in (f"Q({names[0]!r})", f"`{names[0]}`") else code
+    )
+
+
 def split(text: str, separators: str) -> list[str]:
     """Split at those characters, except inside brackets or quotes."""
     pieces, depth = [""], 0

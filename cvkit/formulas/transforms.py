@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from cvkit.arrays import Array
 from cvkit.frames import as_floats
@@ -60,7 +59,7 @@ class _Spline:
 
     def __init__(self, code: str) -> None:
         self._code = code
-        self._basis: BSpline | None = None
+        self._basis: Any = None
 
     def __call__(
         self,
@@ -98,8 +97,10 @@ class _Spline:
         return self._basis(values)
 
 
-def _basis(knots: Array, lower: float, upper: float, degree: int, intercept: bool) -> BSpline:
+def _basis(knots: Array, lower: float, upper: float, degree: int, intercept: bool) -> Any:
     """The basis functions as one spline. A knot outside the range gives a column of zeros."""
+    from scipy.interpolate import BSpline
+
     if lower == upper:
         raise ValueError(f"A spline needs a range of values, but all are {lower:g}.")
     inner = knots[(knots > lower) & (knots < upper)]

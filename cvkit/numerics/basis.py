@@ -83,6 +83,16 @@ class Basis:
             )
         return cls(matrix, gram, whitener, scales, back, forth, null)
 
+    def on_design(self, X: Array) -> "Basis":
+        """Coordinates in which coefficients are the design's own, as a penalty needs.
+
+        ``gram`` may then be singular.
+        """
+        if self.back is None or self.forth is None:
+            return self
+        gram = self.forth.T @ self.gram @ self.forth
+        return Basis(X, gram, self.back @ self.whitener, self.scales, null=self.null)
+
     @property
     def rank(self) -> int:
         """The design's rank."""

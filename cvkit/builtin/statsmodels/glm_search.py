@@ -1,0 +1,73 @@
+"""Fitting a GLM to many sets of columns at once, for stepwise selection."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cvkit.builtin.statsmodels.glm_rows import GLMRows
+from cvkit.kit import Array, ColumnSearch, blocks, gram, inflation, solve_together, whiten
+
+
+class GLMSearch:
+    """Iterates all candidates together, from the best model of the previous call.
+
+    Args:
+        one_by_one: Fits whatever cannot be done so: aliased, separated or stubborn sets.
+    """
+
+    def __init__(self, rows: GLMRows, X: Array, one_by_one: ColumnSearch) -> None:
+        self._rows, self._X, self._one_by_one = rows, X, one_by_one
+        with np.errstate(all="ignore"):
+            self._eta = rows.family.native.link(rows.family.native.starting_mu(rows.y))
+
+    def __call__(self, sets: Sequence[Sequence[int]]) -> tuple[Array, Array]:
+        used = sorted({column for columns in sets for column in columns})
+        masks = np.zeros((len(sets), self._X.shape[1]), dtype=bool)
+        for mask, columns in zip(masks, sets, strict=True):
+            mask[columns] = True
+        with np.errstate(all="ignore"):
+            deviances = self._together(self._X[:, used], masks[:, used])
+        ranks, left = masks.sum(axis=1), (~np.isfinite(deviances)).nonzero()[0]
+        if len(left):
+            deviances[left], ranks[left] = self._one_by_one([sets[each] for each in left])
+        return deviances, ranks
+
+    def _together(self, X: Array, masks: Array) -> Array:
+        rows, eta = self._rows, self._eta
+        weights = rows.weigh(rows.family.fisher(eta))
+        information = gram(X, weights)
+        whitener = whiten(information) if np.isfinite(information).all() else None
+        if whitener is None or not masks.size or inflation(information, whitener) > 1e8:
+            return np.full(len(masks), np.nan)
+        both = masks[:, :, None] & masks[:, None, :]
+        scales = np.outer(*[information.diagonal() ** -0.5] * 2)
+        inverses = (
+            np.linalg.inv(np.where(both, information * scales, np.eye(X.shape[1]))) * both * scales
+        )
+        working = weights * (eta - rows.per_row("offset", default=0)) + rows.scores(
+            eta.copy(), slice(None)
+        )
+
+        def score(coefficients: Array, sets: Array) -> Array:
+            pieces = blocks(len(X), max(len(sets), 16))
+            return masks[sets] * sum(
+                rows.scores(rows.etas(coefficients, X, b), b) @ X[b] for b in pieces
+            )
+
+        coefficients, converged = solve_together(
+            score,
+            lambda vectors, sets: np.einsum("mpq,mq->mp", inverses[sets], vectors),
+            inverses @ (working @ X),
+            dispersion=rows.precision_scale(eta),
+            tolerance=3e-5,  # the deviance's error is its square
+            most_passes=60,
+        )
+        everything = slice(None)
+        heights = [
+            rows.height(rows.etas(coefficients[part], X, everything))
+            for part in blocks(len(masks), len(X))
+        ]
+        deviances = np.where(converged, -2 * np.concatenate(heights), np.nan)
+        if np.isfinite(deviances).any():
+            self._eta = rows.etas(coefficients[np.nanargmin(deviances)], X, everything)
+        return deviances

@@ -1,0 +1,163 @@
+"""OLS and WLS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from statsmodels.regression.linear_model import OLS, WLS
+
+from cvkit import Design, FoldSolver, ModelInfo
+from cvkit.builtin.statsmodels.linear_folds import LinearFolds, normal_prediction, weighted
+from cvkit.kit import (
+    Array,
+    Basis,
+    ColumnSearch,
+    Effects,
+    Estimate,
+    Estimator,
+    Kind,
+    StatsmodelsFit,
+    inflation,
+    whiten,
+)
+
+
+class Residuals(NamedTuple):
+    values: Array
+    sum_of_squares: float
+    variance: float
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares(Estimator):
+    """Ordinary or weighted least squares."""
+
+    kinds = ("mean", "log_density", "deviance")
+    least_squares = True
+
+    def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
+        X, whitener = basis.matrix, basis.whitener
+        if start is None:
+            coefficients = whitener @ (weighted(self.y, self.weights) @ X @ whitener)
+        else:
+            coefficients = start.coefficients
+        # Solving again for what the residuals still hold wins back the normal equations' digits.
+        for _ in range(2):
+            residuals = self._residuals(X, coefficients)
+            step = weighted(residuals.values, self.weights) @ X @ whitener
+            if step @ step <= 1e-20 * residuals.sum_of_squares:
+                return Estimate(coefficients, state=residuals)
+            coefficients = coefficients + whitener @ step
+        return Estimate(coefficients, state=self._residuals(X, coefficients))
+
+    def _residuals(self, X: Array, coefficients: Array) -> Residuals:
+        values = self.y - X @ coefficients
+        total = float(weighted(values, self.weights) @ values)
+        return Residuals(
+            values, total, total / (len(X) - X.shape[1]) if len(X) > X.shape[1] else np.nan
+        )
+
+    def completed(self, X: Array, estimate: Estimate) -> Estimate:
+        return estimate._replace(state=self._residuals(X, estimate.coefficients))
+
+    def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array:
+        mean = X @ estimate.coefficients
+        if kind == "mean":
+            return mean
+        return normal_prediction(kind, self.y - mean, estimate.state.variance, self.weights)
+
+    def log_likelihood(self, X: Array, estimate: Estimate) -> float:
+        return -self._deviance(estimate.state.sum_of_squares) / 2
+
+    def _deviance(self, sum_of_squares: Any) -> Any:
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights[self.weights > 0]
+        # Below rounding error, one perfect fit is no better than another.
+        floor = 1e-28 * (weighted(self.y, self.weights) @ self.y) + 1e-300
+        variance = np.maximum(sum_of_squares, floor) / len(weights)
+        return len(weights) * (np.log(2 * np.pi * variance) + 1) - np.log(weights).sum()
+
+    def search(self, design: Design) -> ColumnSearch:
+        # The triangular factor has the same cross-products as the rows, and far fewer of them.
+        joined = np.column_stack([design.matrix, self.y])
+        if self.weights is not None:
+            joined *= np.sqrt(self.weights)[:, None]
+        triangle = np.linalg.qr(joined, mode="r")
+        reduced = LeastSquares({"y": triangle[:, -1]})
+
+        def fit_each(sets: Sequence[Sequence[int]]) -> tuple[Array, Array]:
+            bases = [Basis.of(triangle[:, list(columns)]) for columns in sets]
+            totals = [reduced.fit(basis, None).state.sum_of_squares for basis in bases]
+            return self._deviance(np.array(totals)), np.array([basis.rank for basis in bases])
+
+        return fit_each
+
+    def resolution(self, estimate: Estimate) -> float:
+        total = len(self.y) if self.weights is None else self.weights.sum()
+        return (
+            1e-6 * np.sqrt(estimate.state.sum_of_squares / total) + 1e-10 * abs(self.y[:99]).max()
+        )
+
+    def solver(
+        self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
+    ) -> FoldSolver | None:
+        if not basis.rank:
+            return None
+        return LinearFolds(
+            basis, self.y, self.weights, estimate.coefficients, estimate.state.values
+        )
+
+    def native(self, X: pd.DataFrame, y: pd.Series, estimate: Estimate) -> Any:
+        return (OLS(y, X) if self.weights is None else WLS(y, X, self.weights)).fit()
+
+
+def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
+    model = result.model
+    # OLS keeps a weights argument that it ignores.
+    return describe_weighted(result, data, model.weights if type(model) is WLS else None)
+
+
+def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> ModelInfo:
+    fit = StatsmodelsFit.of(result, data)
+    y, params = one_response(result), np.asarray(result.params, dtype=float)
+    cases = {"y": y}
+    if weights is not None and (np.asarray(weights) != 1).any():
+        cases["weights"] = np.broadcast_to(np.asarray(weights, dtype=float), y.shape).copy()
+    estimator = LeastSquares(cases)
+
+    def lost_digits() -> str | None:
+        X, weights = fit.predictors.fitted_matrix, estimator.weights
+        replica = WLS(y, X, 1.0 if weights is None else weights)
+        again = replica.fit(method="qr" if hasattr(result.model, "exog_Q") else "pinv")
+        if abs(X @ (again.params - params)).max() > 1e-6 * abs(y).max():
+            return None
+        return (
+            "The design is so ill conditioned that statsmodels' fit is not the exact "
+            "least-squares fit. The folds and the full-sample value are exact, so they differ "
+            "from it. Centring and scaling the predictors would mend that."
+        )
+
+    return fit.describe(
+        estimator, Estimate(params), gram=_known_gram(result), stopped_short=lost_digits
+    )
+
+
+def one_response(result: Any) -> Array:
+    """The response of a model that must have just one."""
+    y = np.asarray(result.model.endog, dtype=float)
+    if y.ndim != 1:
+        raise ValueError(
+            f"The model has {y.shape[1]} responses, {result.model.endog_names}, and cvkit scores "
+            "one. Fit a model to each; a categorical response must first be coded as numbers."
+        )
+    return y
+
+
+def _known_gram(result: Any) -> Array | None:
+    """``X'WX`` from the inverse that the fit already holds, if that keeps enough digits."""
+    inverse = getattr(result.model, "normalized_cov_params", None)
+    if inverse is None or len(result.model.endog) < 5000:
+        return None
+    root = whiten(np.asarray(inverse))
+    return root @ root.T if root is not None and inflation(inverse, root) < 1e5 else None

@@ -1,0 +1,165 @@
+"""Exact least squares for many splits at once, as changes from the full fit."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from cvkit import Folds, FoldSolver, Solution
+from cvkit.kit import (
+    Array,
+    Basis,
+    Downdates,
+    Kind,
+    as_run,
+    fold_grams,
+    gram,
+    largest_growth,
+    own_products,
+    squared_norms,
+    take_rows,
+)
+
+# If a split's own rows hold all but this share of the residual sum of squares, they are so
+# extreme that removing them from the full fit would cancel away the digits.
+_LEAST_SHARE = 1e-8
+
+
+def weighted(values: Array, weights: Array | None) -> Array:
+    return values if weights is None else values * weights
+
+
+def normal_prediction(kind: Kind, errors: Array, variance: Any, weights: Array | None) -> Array:
+    """The unit deviance or the log density, under normal errors, of rows with these errors."""
+    if kind == "deviance":
+        return errors**2
+    variance = variance if weights is None else variance / weights
+    return -(np.log(2 * np.pi * variance) + errors**2 / variance) / 2
+
+
+class LinearFolds(FoldSolver):
+    """With residuals ``e``, holding out the rows ``H`` changes the coefficients by
+
+        d = -(X'WX - X_H' W_H X_H)^-1 X_H' W_H e_H
+
+    and the residual sum of squares over all rows from ``e'We`` to ``e'We + d' X'WX d``.
+    """
+
+    method, closed_form = "exact update", True
+
+    def __init__(
+        self, basis: Basis, y: Array, weights: Array | None, coefficients: Array, residuals: Array
+    ) -> None:
+        self._basis, self._y, self._weights = basis, y, weights
+        self._coefficients, self._residuals = coefficients, residuals
+        self._total = float(weighted(residuals, weights) @ residuals)
+        self._scored: tuple[Array | None, tuple[float, Array, Array]] | None = None
+
+    def batch_size(self, folds: Folds) -> int:
+        return Downdates.batch_size(folds.held, self._basis.rank)
+
+    def fitted(self, kind: Kind) -> Array | None:
+        return self._y - self._residuals if kind == "mean" else None
+
+    def solve(self, folds: Folds) -> Solution:
+        held = folds.held
+        single = folds.trains is None and len(held.rows) == len(held)
+        return self._leave_one_out(folds) if single else self._leave_many_out(folds)
+
+    def _leave_many_out(self, folds: Folds) -> Solution:
+        basis, weights, e, held = self._basis, self._weights, self._residuals, folds.held
+        X, grams = basis.matrix, None
+        if Downdates.by_rows(held, basis.rank):
+            pulls = weighted(e, weights)[held.rows]
+            scores = held.sums(take_rows(X, held.rows) * pulls[:, None])
+            removed = held.sums(pulls * e[held.rows])
+        else:
+            joint = fold_grams(X, held, weights, e)
+            grams, scores, removed = joint[:, :-1, :-1], joint[:, :-1, -1], joint[:, -1, -1]
+        downdates = Downdates(X, weights, basis.gram, basis.whitener, held, grams)
+        changes = -downdates.solve(scores)
+        remaining = self._total - removed + np.einsum("mp,mp->m", changes, scores)
+
+        def squared_error(shares: Array | None) -> Array:
+            total, score, root = self._score_terms(shares)
+            return total - 2 * changes @ score + ((changes @ root) ** 2).sum(axis=1)
+
+        errors = e[folds.rows] - own_products(X, folds, changes)
+        return self._solution(
+            folds, lambda: changes, errors, remaining, downdates.unsafe, squared_error
+        )
+
+    def _leave_one_out(self, folds: Folds) -> Solution:
+        """With leverage ``h``, a row's own error is ``e / (1 - h)``."""
+        basis, rows = self._basis, as_run(folds.rows)
+        X, e = take_rows(basis.matrix, rows), self._residuals[rows]
+        weights = None if self._weights is None else self._weights[rows]
+        norms = squared_norms(X, basis.whitener)
+        slack = 1 - weighted(norms, weights)
+        unsafe = ~(slack * largest_growth(basis.gram, basis.whitener) > 1)
+        errors = e / np.where(unsafe, 1, slack)
+        pulls = weighted(errors, weights)
+
+        def squared_error(shares: Array | None) -> Array:
+            if shares is None and weights is None:
+                return (self._total + norms * pulls**2) / folds.n
+            total, score, root = self._score_terms(shares)
+            linear, quadratic = X @ (self._inverse @ score), squared_norms(X, self._inverse @ root)
+            return total + 2 * pulls * linear + pulls**2 * quadratic
+
+        changes = cache(lambda: X @ self._inverse * -pulls[:, None])
+        return self._solution(
+            folds, changes, errors, self._total - pulls * e, unsafe, squared_error
+        )
+
+    def _solution(
+        self,
+        folds: Folds,
+        changes: Any,
+        errors: Array,
+        remaining: Array,
+        unsafe: Array,
+        squared_error: Any,
+    ) -> Solution:
+        basis, y, weights = self._basis, self._y, self._weights
+
+        def predicted(kind: Kind, errors: Array, rows: Any, splits: Any) -> Array:
+            if kind == "mean":
+                return y[rows] - errors
+            variance = remaining / (folds.n - folds.held.sizes - basis.rank)
+            return normal_prediction(
+                kind, errors, variance[splits], None if weights is None else weights[rows]
+            )
+
+        def predict(kind: Kind, block: slice) -> Array:
+            errors = self._residuals[block] - changes() @ basis.matrix[block].T
+            return predicted(kind, errors, block, np.s_[:, None])
+
+        return Solution(
+            predict,
+            lambda kind: predicted(
+                kind, errors, folds.rows, None if kind == "mean" else folds.owner
+            ),
+            lambda: basis.to_design((self._coefficients + changes()).T).T,
+            unsafe | (remaining < _LEAST_SHARE * self._total),
+            squared_error,
+        )
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return self._basis.whitener @ self._basis.whitener.T
+
+    def _score_terms(self, shares: Array | None) -> tuple[float, Array, Array]:
+        """``e'Ve``, ``X'Ve`` and a root of ``X'VX``, for the score's weights ``V``."""
+        if self._scored is None or self._scored[0] is not shares:
+            basis, e, n = self._basis, self._residuals, len(self._y)
+            if shares is None and self._weights is None:
+                root = basis.gram @ basis.whitener / np.sqrt(n)
+                self._scored = None, (self._total / n, np.zeros(basis.rank), root)
+            else:
+                even = np.full(n, 1 / n) if shares is None else shares
+                whitened = basis.whitener.T @ gram(basis.matrix, even) @ basis.whitener
+                sizes, directions = np.linalg.eigh(whitened)
+                root = basis.gram @ basis.whitener @ directions * np.sqrt(sizes.clip(0))
+                self._scored = shares, (float(even @ e**2), (even * e) @ basis.matrix, root)
+        return self._scored[1]

@@ -1,0 +1,318 @@
+"""The template of a matrix model: it refits any rows, formula or columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvkit.arrays import Array
+from cvkit.folds import Folds
+from cvkit.formulas import syntax
+from cvkit.formulas.predictors import Predictors, States
+from cvkit.frames import as_floats
+from cvkit.matrix.estimator import Estimate, Estimator
+from cvkit.matrix.fit import MatrixFit, Specification
+from cvkit.notes import collecting, listing, note
+from cvkit.numerics.basis import Basis
+from cvkit.numerics.products import take_rows
+from cvkit.protocols import Design, Effects, FoldSolver, Kind, ModelInfo, Solution
+
+
+class MatrixModel:
+    """A `Specification`, and its fit to all rows, from which other fits start.
+
+    Args:
+        specification: The model.
+        start: A guess at that fit, on the design's columns: usually the user's estimate.
+        gram: The design's weighted cross-products, if they are known.
+    """
+
+    def __init__(
+        self, specification: Specification, start: Estimate | None = None, gram: Array | None = None
+    ) -> None:
+        self.specification, self._start, self._gram = specification, start, gram
+        self.predictors, self.estimator = specification[:2]
+
+    def describe(self, name: str, **fields: Any) -> ModelInfo:
+        """The description that has this template. ``fields`` add to it, or override it."""
+        specification, sample = self.specification, self.predictors.sample
+        info = ModelInfo(
+            data=sample.data,
+            source=sample.source,
+            rows=sample.rows,
+            name=name,
+            response=specification.response,
+            formula=specification.formula,
+            kinds=self.estimator.kinds,
+            classes=specification.classes,
+            frequencies=self.estimator.cases.get("frequencies"),
+            n_parameters=len(self.estimator.parameter_names(self.predictors.names)),
+            template=self,
+            baseline=None if self.estimator.without_predictors() is None else self._baseline,
+            standalone=None if self._start is None else self._standalone,
+        )
+        return replace(info, **fields)
+
+    def response(self, data: pd.DataFrame) -> Array:
+        y, classes = self.estimator.y, self.specification.classes
+        y = y if data is self.predictors.sample.data else y[data.index]
+        return y if classes is None else pd.Index(classes).take(y.astype(np.intp))
+
+    @cached_property
+    def full(self) -> MatrixFit:
+        """The fit to all rows."""
+        X, states = self.predictors.matrix, self.predictors.states
+        basis = _basis(X, self.estimator, None if self.predictors.learned else self._gram)
+        start = self._start
+        if start is not None:
+            start = start._replace(coefficients=basis.from_design(start.coefficients))
+        return _fitted(self.specification, None, states, self.estimator, X, basis, start, X)
+
+    def _standalone(self) -> MatrixFit:
+        assert self._start is not None
+        X, states = self.predictors.fitted_matrix, self.predictors.source_states
+        # Only the basis's null space is wanted: a penalised estimate need not lie in its span.
+        basis = replace(Basis.of(X, self.estimator.weights), back=None)
+        estimate = self.estimator.completed(X, self._start)
+        return MatrixFit(
+            self.specification, None, states, self.estimator, X, basis, estimate, None, True
+        )
+
+    def _baseline(self) -> "MatrixModel":
+        sample, estimator = self.predictors.sample, self.estimator.without_predictors()
+        assert estimator is not None
+        constant = Predictors.from_matrix(sample, np.ones((len(sample.data), 1)), ["Intercept"], 0)
+        return MatrixModel(self.specification._replace(predictors=constant, estimator=estimator))
+
+    def _variant(self, formula: str | None, columns: tuple[str, ...] | None) -> Specification:
+        specification, predictors = self.specification, self.predictors
+        if formula is not None and formula != specification.formula:
+            predictors = predictors.with_formula(formula)
+            specification = specification._replace(formula=formula)
+        if columns is not None:
+            predictors = predictors.with_columns(columns)
+            terms = [term.name for term in predictors.terms if term.factors]
+            formula = specification.formula and str(
+                syntax.parse(specification.formula).with_terms(terms)
+            )
+            specification = specification._replace(formula=formula)
+        return specification._replace(predictors=predictors)
+
+    def _arrays(
+        self, predictors: Predictors, rows: Array | None, frame: pd.DataFrame | None, edited: Any
+    ) -> tuple[States, Array | None, Array, Estimator]:
+        """What is learned from some rows, the design of all rows and of those, and their cases."""
+        estimator = self.estimator if rows is None else self.estimator.take(rows)
+        if edited and frame is not None:
+            predictors.check_editable(edited)
+            if self.specification.response in edited:
+                estimator = estimator.with_response(as_floats(frame[self.specification.response]))
+            states = predictors.learn(frame)
+            return (
+                states,
+                None,
+                predictors.assemble(predictors.values(frame, states), len(frame)),
+                estimator,
+            )
+        data = predictors.sample.data
+        states = predictors.states if rows is None else predictors.learn(data, rows)
+        whole = predictors.build(data, states)
+        return states, whole, whole if rows is None else take_rows(whole, rows), estimator
+
+    def _positions(self, data: pd.DataFrame) -> Array | None:
+        """None for all rows in their order."""
+        whole = self.predictors.sample.data.index
+        return (
+            None if len(data) == len(whole) and data.index.equals(whole) else data.index.to_numpy()
+        )
+
+    def refit(
+        self,
+        data: pd.DataFrame,
+        formula: str | None = None,
+        columns: tuple[str, ...] | None = None,
+        edited: tuple[str, ...] = (),
+    ) -> MatrixFit:
+        """What `cvkit_refit` returns."""
+        return self.fit_rows(self._positions(data), self._variant(formula, columns), data, edited)
+
+    def fit_rows(
+        self,
+        rows: Array | None,
+        specification: Specification | None = None,
+        frame: pd.DataFrame | None = None,
+        edited: tuple[str, ...] = (),
+    ) -> MatrixFit:
+        """Fit the rows at these positions."""
+        specification = specification or self.specification
+        own = specification.predictors is self.predictors and not edited
+        if own and rows is None:
+            return self.full
+        states, whole, X, estimator = self._arrays(specification.predictors, rows, frame, edited)
+        basis, start = _basis(X, estimator), self.full.estimate
+        if (
+            start.diverging is not None
+            or specification.response in edited
+            or estimator.least_squares
+        ):
+            return _fitted(specification, rows, states, estimator, X, basis, None, whole)
+        if own and not self.predictors.learned:
+            start = start._replace(coefficients=basis.from_design(start.coefficients))
+        else:  # other columns: start from the nearest that they come to the full fit
+            target = self._full_linear if rows is None else self._full_linear[rows]
+            weighted = target if estimator.weights is None else (target.T * estimator.weights).T
+            nearest = basis.whitener @ (basis.whitener.T @ (basis.matrix.T @ weighted))
+            start = start._replace(coefficients=nearest)
+        return _fitted(specification, rows, states, estimator, X, basis, start, whole)
+
+    @cached_property
+    def _full_linear(self) -> Array:
+        return self.full.X @ self.full.estimate.coefficients
+
+    def design(self, data: pd.DataFrame, formula: str | None, edited: tuple[str, ...]) -> Design:
+        """What `cvkit_design` returns."""
+        predictors, rows = self._variant(formula, None).predictors, self._positions(data)
+        _, _, X, estimator = self._arrays(predictors, rows, data, edited)
+        return Design(
+            X,
+            predictors.names,
+            predictors.terms,
+            estimator.y,
+            estimator.weights,
+            least_squares=estimator.least_squares,
+            learned=predictors.learned,
+            nested=predictors.nested,
+            search=self._search if self._has_likelihood else None,
+            positions=rows,
+        )
+
+    @cached_property
+    def _has_likelihood(self) -> bool:
+        overridden = type(self.estimator).log_likelihood is not Estimator.log_likelihood
+        return (
+            overridden or "log_density" in self.estimator.kinds
+        ) and not self.estimator.penalised
+
+    def _search(self, design: Design) -> Any:
+        rows = slice(None) if design.positions is None else design.positions
+        return self.estimator.take(rows).with_response(design.response).search(design)
+
+    def solver(self, data: pd.DataFrame, approximate: bool, effects: Effects) -> FoldSolver:
+        """What `cvkit_fold_solver` returns."""
+        rows = self._positions(data)
+        if not self.predictors.learned:
+            fit = self.fit_rows(rows)
+            if fit.on_basis.converged and fit.on_basis.diverging is None:
+                fast = fit.estimator.solver(fit.basis, fit.on_basis, approximate, effects)
+                if fast is not None:
+                    fast.coefficient_names = fit.estimator.parameter_names(self.predictors.names)
+                    return fast
+        return ArrayRefitter(self, rows, effects)
+
+    def reconcile(self, stopped_short: Callable[[], str | None]) -> None:
+        """Check that the starting estimate is the fit of this model to these data.
+
+        Args:
+            stopped_short: Called if it is not. It returns a note if the user's fit merely
+                missed its optimum, and None if the data must have changed since.
+        """
+        predictors, given = self.predictors, self._start
+        assert given is not None
+        predictors.refuse_if_edited(thoroughly=predictors.learned)
+        predictors.check_rows_read(syntax.names_in(self.specification.response))
+        fit = self.full
+        if fit.X is not predictors.fitted_matrix:  # the user's splines saw incomplete rows too
+            with collecting():
+                X, basis = (
+                    predictors.fitted_matrix,
+                    _basis(predictors.fitted_matrix, self.estimator),
+                )
+                start = given._replace(coefficients=basis.from_design(given.coefficients))
+                fit = _fitted(self.specification, None, {}, self.estimator, X, basis, start, X)
+        change = fit.on_basis.coefficients - fit.basis.from_design(given.coefficients)
+        total = len(fit.X) if self.estimator.weights is None else self.estimator.weights.sum()
+        distance = np.sqrt(np.sum(change * (fit.basis.gram @ change)) / total)
+        if (
+            distance <= self.estimator.resolution(fit.on_basis)
+            or fit.on_basis.diverging is not None
+        ):
+            return
+        if (explanation := stopped_short()) is None:
+            raise ValueError(
+                "The fit's parameters do not fit the data that it now holds. Either its arrays "
+                "were edited after fitting, or it was penalised or constrained in a way that it "
+                "does not record. Fit it again, or pass a function of the training rows."
+            )
+        note(explanation, warn=True)
+
+
+def _basis(X: Array, estimator: Estimator, gram: Array | None = None) -> Basis:
+    basis = Basis.of(X, estimator.weights, gram)
+    return basis.on_design(X) if estimator.penalised else basis
+
+
+def _fitted(
+    specification: Specification,
+    rows: Array | None,
+    states: States,
+    estimator: Estimator,
+    X: Array,
+    basis: Basis,
+    start: Estimate | None,
+    whole: Array | None,
+) -> MatrixFit:
+    estimate = estimator.fit(basis, start)
+    if estimate.diverging is not None and start is not None and rows is not None:
+        estimate = estimator.fit(basis, None)  # where it stops must owe nothing to held-out rows
+    if estimate.diverging is not None:
+        note(
+            f"There is separation on {_diverging_terms(specification, basis, estimate.diverging)}: "
+            "some coefficients have no finite estimate, and some predictions are at their limit. "
+            "That makes log_score, deviance and calibration_slope arbitrary; criteria of the mean "
+            "are settled except for rows that lie between the separated groups.",
+            warn=True,
+        )
+    elif not estimate.converged:
+        note("The fit did not converge, so its predictions may be inaccurate.", warn=True)
+    return MatrixFit(specification, rows, states, estimator, X, basis, estimate, whole)
+
+
+def _diverging_terms(specification: Specification, basis: Basis, direction: Array) -> str:
+    sizes = (
+        abs(basis.to_design(direction)).reshape(len(basis.scales), -1).max(axis=1) * basis.scales
+    )
+    terms = specification.predictors.terms
+    large = [term for term in terms if sizes[list(term.columns)].max() > 1e-3 * sizes.max()]
+    return listing([term.name for term in large if term.factors]) or "the intercept"
+
+
+class ArrayRefitter(FoldSolver):
+    """Refits each split on sliced arrays, rebuilding only the columns that are learned."""
+
+    method, refits = "refit on arrays", True
+
+    def __init__(self, model: MatrixModel, rows: Array | None, effects: Effects) -> None:
+        self._model, self._rows, self._effects = model, rows, effects
+
+    def solve(self, folds: Folds) -> Solution:
+        rows, train, test = self._rows, folds.train(0), folds.rows
+        fit = self._model.fit_rows(train if rows is None else rows[train])
+
+        @cache
+        def everywhere(kind: Kind) -> Array:
+            return fit.predict_rows(rows, kind, self._effects)
+
+        def held_out(kind: Kind) -> Array:
+            if folds.trains is None:
+                return everywhere(kind)[test]
+            return fit.predict_rows(test if rows is None else rows[test], kind, self._effects)
+
+        return Solution(
+            lambda kind, block: everywhere(kind)[None, block], held_out, lambda: [fit.parameters()]
+        )
+
+    def fitted(self, kind: Kind) -> Array:
+        return self._model.fit_rows(self._rows).predict_rows(self._rows, kind, self._effects)

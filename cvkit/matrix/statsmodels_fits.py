@@ -1,0 +1,256 @@
+"""Recovering the rows, the design and the response of any statsmodels fit."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cvkit.arrays import Array
+from cvkit.formulas import engines, syntax
+from cvkit.formulas.expressions import unwrapped
+from cvkit.formulas.predictors import Predictors, edited_error
+from cvkit.frames import Sample, as_floats, as_frame
+from cvkit.matrix.estimator import Estimate, Estimator
+from cvkit.matrix.fit import Specification
+from cvkit.matrix.model import MatrixModel
+from cvkit.protocols import ModelInfo
+
+STOPPED_SHORT = (
+    "The fit stopped short of its optimum. The folds and the full-sample value use properly "
+    "converged fits, so they describe the model and not that fit's parameters."
+)
+
+
+class StatsmodelsFit(NamedTuple):
+    """A statsmodels result with its data recovered.
+
+    Attributes:
+        source: The frame that the user's other arguments refer to.
+        rows: The positions in ``source`` of the rows used, or None for all.
+        response: The response's column, or else its code.
+    """
+
+    result: Any
+    predictors: Predictors
+    formula: str
+    response: str
+    source: pd.DataFrame
+    rows: Array | None
+
+    @classmethod
+    def of(
+        cls,
+        result: Any,
+        data: pd.DataFrame | None = None,
+        *,
+        exog: Array | None = None,
+        names: Sequence[str] | None = None,
+        spec: Any = None,
+        formula: str | None = None,
+    ) -> "StatsmodelsFit":
+        """Read a result. The keywords override what is found on its model."""
+        model = result.model
+        if model.endog is None:
+            raise ValueError(
+                "This fit's data were cleared by remove_data(), so it cannot be refitted. "
+                "Fit the model again, and pass that fit."
+            )
+        exog = model.exog if exog is None else exog
+        exog = np.empty((len(model.endog), 0)) if exog is None else np.asarray(exog, dtype=float)
+        if names is None:  # some classes add other parameters' names to exog_names
+            names = getattr(model.data.orig_exog, "columns", None)
+            names = model.exog_names[: exog.shape[1]] if names is None else names
+        spec = getattr(model.data, "model_spec", None) if spec is None else spec
+        formula = formula or getattr(model, "formula", None)
+        if spec is None or not hasattr(model.data, "frame"):
+            return cls._from_arrays(result, data, exog, [str(name) for name in names])
+
+        frame = as_frame(model.data.frame)
+        rows = _rows_used(model, len(frame))
+        if data is None or data is model.data.frame:
+            source, places = None, None
+        else:
+            source, places = data, _locate(frame.index, data, rows)
+            if frame.columns.isin(data.columns).all() and (places >= 0).all():
+                frame = data.take(places)  # the way forward for a frame that was edited
+        sample = Sample.of(frame, rows)
+        formula = formula if isinstance(formula, str) else _spelled_out(formula)
+        try:
+            predictors = Predictors.from_spec(spec, sample, exog, list(names))
+        except (KeyError, NameError) as error:
+            raise edited_error(f"the formula cannot be evaluated ({error})") from None
+        response = syntax.unquote(syntax.split(formula, "~")[0])
+        if source is None or places is None:
+            return cls(result, predictors, formula, response, sample.source, sample.rows)
+        return cls(
+            result, predictors, formula, response, source, places if rows is None else places[rows]
+        )
+
+    @classmethod
+    def _from_arrays(
+        cls, result: Any, data: pd.DataFrame | None, exog: Array, names: list[str]
+    ) -> "StatsmodelsFit":
+        model = result.model
+        response = model.endog_names if isinstance(model.endog_names, str) else "y"
+        *names, response = _distinct([*names, response])
+        frame = pd.DataFrame(exog, model.data.row_labels, names, copy=False)
+        frame[response] = model.endog
+        dropped = len(getattr(model.data, "missing_row_idx", ()))
+        rows = _rows_used(model, len(frame) + dropped)
+        sample = Sample(frame, None, frame.reset_index(drop=True))
+        constant = model.data.const_idx
+        constant = constant if constant is not None and constant < len(names) else None
+        predictors = Predictors.from_matrix(sample, exog, names, constant)
+        terms = tuple(term.name for term in predictors.terms if term.factors)
+        formula = str(syntax.Formula(syntax.quote(response), terms, predictors.intercept))
+
+        labelled = model.data.row_labels is not None
+        if data is not None and labelled and not (dropped and len(data) == len(frame) + dropped):
+            rows = _locate(frame.index, data, None)
+        elif data is not None and len(data) != len(frame) + dropped:
+            raise ValueError(
+                f"data has {len(data):,} rows, but the model was fitted to arrays of "
+                f"{len(frame) + dropped:,}. Pass a frame with a row for each of theirs."
+            )
+        elif data is None and rows is not None:
+            data = sample.data.set_axis(rows).reindex(range(len(frame) + dropped))
+            if labelled and not frame.index.equals(pd.Index(rows)):
+                labels = np.full(len(data), None, dtype=object)
+                labels[rows] = list(frame.index)
+                data.index = pd.Index(labels)
+        return cls(result, predictors, formula, response, frame if data is None else data, rows)
+
+    def describe(
+        self,
+        estimator: Estimator,
+        estimate: Estimate,
+        *,
+        name: str | None = None,
+        classes: Sequence[Any] | None = None,
+        gram: Array | None = None,
+        stopped_short: Callable[[], str | None] | None = None,
+        settle: Callable[[MatrixModel], MatrixModel] | None = None,
+        **fields: Any,
+    ) -> ModelInfo:
+        """The model's description. Preparing it checks that the fit can be repeated.
+
+        Args:
+            estimator: How to fit the model's arrays.
+            estimate: The result's parameters, in the estimator's terms.
+            name: By default the model's class.
+            classes: The labels that the estimator's ``y`` numbers.
+            gram: The design's weighted cross-products, if they are known.
+            stopped_short: See `MatrixModel.reconcile`. By default, the test is whether the
+                parameters still give the log-likelihood that the optimiser recorded.
+            settle: Finds out settings that the result did not record, and returns the template.
+            **fields: More fields of the `ModelInfo`.
+        """
+        labels = None if classes is None else tuple(classes)
+        specification = Specification(
+            self.predictors, estimator, self.formula, self.response, labels
+        )
+        fields |= {"source": self.source, "rows": self.rows}
+        name = name or type(self.result.model).__name__
+        template = MatrixModel(specification, estimate, gram)
+
+        def prepare() -> ModelInfo:
+            _refuse_lost_settings(self.result, estimator)
+            self._check_response()
+            settled = template if settle is None else settle(template)
+            settled.reconcile(stopped_short or self.stopped_short)
+            return settled.describe(name, **fields)
+
+        return template.describe(name, prepare=prepare, **fields)
+
+    def stopped_short(self) -> str | None:
+        """A note, if the parameters still give the log-likelihood that the optimiser recorded."""
+        result = self.result
+        recorded = (getattr(result, "mle_retvals", None) or {}).get("fopt")
+        if recorded is not None:
+            height = -result.model.loglike(np.ravel(result.params, order="F")) / len(
+                result.model.endog
+            )
+            # Newton's method records the objective itself; the others, its negative.
+            if not np.isclose(abs(height), abs(recorded), rtol=1e-7):
+                return None
+        return STOPPED_SHORT
+
+    def response_values(self) -> Any:
+        """The left-hand side as it evaluates on the frame, or None if it is not one variable."""
+        sample = self.predictors.sample
+        if self.response in sample.data.columns:
+            return sample.data[self.response]
+        if len(syntax.split(self.response, "+")) > 1:
+            return None
+        try:
+            expression = engines.expression(self.response, sample)
+            return unwrapped(expression.evaluate(sample.data, expression.learn_from_source(sample)))
+        except (NameError, SyntaxError):  # neither engine keeps the left-hand side's names
+            return None
+
+    def _check_response(self) -> None:
+        endog = np.asarray(self.result.model.endog)
+        if endog.ndim > 1 or (values := self.response_values()) is None or np.ndim(values) > 1:
+            return
+        step = max(1, len(endog) // 2048)
+        numeric = pd.api.types.is_numeric_dtype(values)
+        if numeric and (abs(as_floats(values) - endog) <= 1e-9 * abs(endog)).all():
+            return
+        # Classes may have been recoded, but then the rows fall into the same groups.
+        values = np.asarray(
+            values[::step] if not isinstance(values, pd.Series) else values.iloc[::step]
+        )
+        codes = pd.factorize(endog[::step])[0]
+        coded = (endog[::step] == endog[::step].round()).all() and endog.max() < 1000
+        if not (coded and np.array_equal(pd.factorize(values)[0], codes)):
+            raise edited_error(f"the response {self.response} differs")
+
+
+def _refuse_lost_settings(result: Any, estimator: Estimator) -> None:
+    inner = getattr(result, "_results", result)
+    penalised = type(inner).__name__ == "RegularizedResults"
+    penalised |= getattr(inner, "method", None) == "elastic_net"
+    penalised |= type(inner).__name__.startswith("L1") and not estimator.penalised
+    if penalised or hasattr(inner, "k_constr"):
+        what, how = (
+            ("penalised", "fit_regularized") if penalised else ("constrained", "fit_constrained")
+        )
+        raise ValueError(
+            f"This fit was {what} by {how}(), whose settings statsmodels does not keep, so a "
+            "refit would be some other model. Pass a function of the training rows: cvkit.cv("
+            f"lambda train: smf.ols(formula, train).{how}(...), data, response='y')."
+        )
+
+
+def _rows_used(model: Any, length: int) -> Array | None:
+    dropped = getattr(model.data, "missing_row_idx", None) or []
+    if length - len(dropped) != len(model.endog):
+        raise edited_error(f"it has {length:,} rows, and had {len(model.endog) + len(dropped):,}")
+    return np.delete(np.arange(length), dropped) if len(dropped) else None
+
+
+def _locate(index: pd.Index, data: pd.DataFrame, needed: Array | None) -> Array:
+    """The positions in ``data`` of the rows with these labels; -1 for an absent, unneeded row."""
+    if index.equals(data.index):
+        return np.arange(len(data))
+    if data.index.is_unique:
+        places = data.index.get_indexer(index)
+        if (places if needed is None else places[needed]).min() >= 0:
+            return places
+    raise ValueError(
+        f"data has {len(data):,} rows, among which the {len(index):,} that the model was fitted "
+        "to cannot be found by their index. Pass the frame that the model was fitted to."
+    )
+
+
+def _spelled_out(description: Any) -> str:
+    """A formula that was given as a patsy or formulaic object."""
+    return str(description.describe() if hasattr(description, "describe") else description)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen: dict[str, None] = {}
+    for place, name in enumerate(names):
+        seen[f"{name}_{place}" if name in seen else name] = None
+    return list(seen)

@@ -1,0 +1,116 @@
+"""The response, and how one kind of prediction follows from another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvkit.arrays import Array, Rows
+from cvkit.criteria import ResponseType
+from cvkit.errors import PluginError
+from cvkit.frames import as_floats
+from cvkit.protocols import Kind, ModelInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The response of each row: numbers, or the numbers of its ``classes``."""
+
+    name: str
+    values: Array
+    classes: pd.Index | None
+    kinds: tuple[Kind, ...]  # what the model itself can predict
+
+    @classmethod
+    def of(cls, raw: Any, info: ModelInfo) -> "Response":
+        """From what `cvkit_response` returned."""
+        name = str(info.response or getattr(raw, "name", None) or "the response")
+        if np.shape(raw) != (len(info.data),):
+            raise PluginError(
+                f"cvkit_response returned shape {np.shape(raw)} for {len(info.data)} rows. "
+                "It must return one value for each row."
+            )
+        classes = None if info.classes is None else pd.Index(list(info.classes))
+        if classes is not None:
+            values = classes.get_indexer(np.asarray(raw, dtype=object)).astype(float)
+            values[values < 0] = np.nan
+        else:
+            try:
+                values = as_floats(raw).copy()
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"The response {name!r} is not numeric, and the model declares no classes. "
+                    "Code it as numbers."
+                ) from None
+        if not np.isfinite(values).all():
+            raise ValueError(
+                f"The response {name!r} is missing or infinite in "
+                f"{(~np.isfinite(values)).sum()} rows, which cannot be scored. Drop those rows."
+            )
+        values.flags.writeable = False
+        by_class = classes is not None and (len(classes) > 2 or info.kinds == ("mean",))
+        return cls(name, values, classes, ("probability",) if by_class else info.kinds)
+
+    @cached_property
+    def type(self) -> ResponseType:
+        if self.classes is not None:
+            return "classes" if len(self.classes) > 2 else "binary"
+        if any(part.min() < 0 or part.max() > 1 for part in (self.values[:16], self.values)):
+            return "numeric"
+        return "binary" if (self.values == self.values.round()).all() else "proportion"
+
+    @cached_property
+    def codes(self) -> Array:
+        return self.values.astype(np.intp)
+
+    @property
+    def labels(self) -> Array:
+        """The response as the user knows it."""
+        return self.values if self.classes is None else self.classes.to_numpy()[self.codes]
+
+    @property
+    def _by_class(self) -> bool:
+        return self.classes is not None and "probability" in self.kinds
+
+    def source(self, kind: Kind) -> Kind | None:
+        """The kind to ask the model for in order to get ``kind``, if any will do."""
+        if kind in self.kinds:
+            return kind
+        if self._by_class:
+            return "probability"
+        return "mean" if self.type == "binary" else None
+
+    def observed(self, kind: Kind, rows: Rows) -> Array:
+        """What a criterion that reads predictions of this kind takes as ``y``."""
+        if kind == "probability":
+            return self.codes[rows]
+        if self.classes is not None and self.type == "classes":
+            return self.classes.to_numpy()[self.codes[rows]]
+        return self.values[rows]
+
+    def derive(self, kind: Kind, predicted: Array, rows: Rows) -> Array:
+        """Predictions of ``kind`` from those of its `source`. A leading axis of folds may stay."""
+        if kind in self.kinds:
+            return predicted
+        chances = predicted if self._by_class else np.stack([1 - predicted, predicted], -1)
+        if kind == "probability":
+            return chances
+        if kind == "mean":
+            if self.classes is None or self.type == "binary":
+                return chances[..., -1]
+            return self.classes.to_numpy()[most_probable(chances)]
+        own = chances[..., np.arange(chances.shape[-2]), self.codes[rows]]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(own) * (1 if kind == "log_density" else -2)
+
+
+def most_probable(chances: Array) -> Array:
+    """The first class of highest probability. Rounding error does not break a tie."""
+    best = np.zeros(chances.shape[:-1], dtype=np.intp)
+    highest = chances[..., 0]
+    for column in range(1, chances.shape[-1]):  # far quicker than argmax along a short axis
+        best[chances[..., column] > highest + 1e-9] = column
+        highest = np.maximum(highest, chances[..., column])
+    return best

@@ -1,0 +1,1 @@
+"""Selection procedures: steps that see only training rows."""

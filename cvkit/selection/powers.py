@@ -1,0 +1,97 @@
+"""The Box-Cox and Yeo-Johnson families, and maximum-likelihood powers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cvkit.arrays import Array
+from cvkit.numerics.newton import maximise
+
+_ROUND_POWERS = (1, 0, -1, 0.5, 0.33, -0.5, -0.33, 2, -2)
+
+
+class Logs(NamedTuple):
+    """Values as both families see them: ``sign * (exp(power * log) - 1) / power``.
+
+    Yeo-Johnson takes the power ``2 - p`` for a negative value.
+    """
+
+    log: Array
+    sign: Array
+
+    @classmethod
+    def of(cls, values: Array, family: str) -> "Logs":
+        if family == "box-cox":
+            return cls(np.log(values), np.ones(values.shape))
+        return cls(np.log1p(abs(values)), np.where(values < 0, -1.0, 1.0))
+
+    def raised(self, power: Array | float) -> Array:
+        """The transformed values."""
+        scaled = (1 + self.sign * (power - 1)) * self.log
+        ratio = np.divide(np.expm1(scaled), scaled, out=np.ones(scaled.shape), where=scaled != 0)
+        return self.sign * self.log * ratio
+
+
+def lowered(values: Array, power: float, family: str) -> tuple[Array, Array]:
+    """The inverse transformation, and which values lay beyond its range and took its limit."""
+    sign = np.where((values < 0) & (family != "box-cox"), -1.0, 1.0)
+    own = 1 + sign * (power - 1)
+    scaled = own * sign * values
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        log = np.where(own == 0, sign * values, np.log1p(np.maximum(scaled, -1)) / own)
+        return (np.exp(log) if family == "box-cox" else sign * np.expm1(log)), scaled <= -1
+
+
+def best_powers(
+    logs: Logs, residuals: Callable[[Array], Array], centred: bool, rounded: bool
+) -> Array:
+    """Minimise ``(n / 2) log det S - sum_j (p_j - 1) J_j`` over the columns' powers.
+
+    ``S`` is the cross-product of the ``residuals`` of the transformed columns, and ``J_j`` the
+    log Jacobian. ``centred`` says that the residuals do not change when a constant is added.
+    """
+    n, count = logs.log.shape
+    if centred:
+        # Dividing a column of one sign by its geometric mean moves the objective by a constant,
+        # and keeps large powers from overflowing or cancelling.
+        one_signed = abs(logs.sign.sum(axis=0)) == n
+        logs = logs._replace(log=logs.log - one_signed * logs.log.mean(axis=0))
+    jacobian = (logs.sign * logs.log).sum(axis=0)
+
+    def objective(powers: Array) -> float:
+        left = residuals(logs.raised(powers))
+        return float(n / 2 * np.linalg.slogdet(left.T @ left)[1] - powers @ jacobian)
+
+    steps = 1e-3 / np.maximum(abs(logs.log).max(axis=0), 1e-3)
+
+    def derivatives(powers: Array) -> tuple[Array, Array]:
+        # Each column depends on its own power only, so three evaluations give every derivative.
+        low, mid, high = (residuals(logs.raised(powers + k * steps)) for k in (-1, 0, 1))
+        first, second = (high - low) / (2 * steps), (high - 2 * mid + low) / steps**2
+        inverse = np.linalg.inv(mid.T @ mid)
+        cross = first.T @ mid @ inverse
+        unexplained = first.T @ first - cross @ mid.T @ first
+        hessian = (
+            inverse * unexplained - cross * cross.T + np.diag((second.T @ mid @ inverse).diagonal())
+        )
+        return n * cross.diagonal() - jacobian, n * hessian
+
+    def uphill(powers: Array) -> tuple[Array, Array]:
+        gradient, hessian = derivatives(powers)
+        sizes, directions = np.linalg.eigh(hessian)
+        return -gradient, directions * abs(sizes) @ directions.T
+
+    optimum = maximise(lambda powers: -objective(powers), uphill, np.full(count, 0.5))
+    if not optimum.converged:
+        raise np.linalg.LinAlgError("the likelihood has no maximum")
+    powers = optimum.parameters
+    if not rounded:
+        return powers
+    margins = 1.96 * np.sqrt(np.linalg.inv(optimum.information).diagonal())
+    return np.array(
+        [
+            next((near for near in _ROUND_POWERS if abs(near - power) <= margin), power)
+            for power, margin in zip(powers, margins, strict=True)
+        ]
+    )
