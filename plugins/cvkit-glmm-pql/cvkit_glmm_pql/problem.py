@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from cvkit import Folds, note
-from cvkit.kit import Array
+from cvkit.kit import Array, Basis
 from cvkit_glmm_pql.serial import Neighbours, SerialObjective
 from cvkit_mixed import kit
 
@@ -27,13 +27,13 @@ class PQLProblem(kit.GeneralisedProblem):
 
     def __init__(
         self,
-        X: Array,
+        basis: Basis,
         groupings: Sequence[kit.Grouping],
         outcome: kit.Outcome,
         family: kit.Family,
         times: Array | None = None,
     ) -> None:
-        super().__init__(X, groupings, outcome, family)
+        super().__init__(basis, groupings, outcome, family)
         innermost = max(groupings, key=lambda each: each.levels)
         self.times, self.clusters = times, innermost.codes
         if times is not None:
@@ -119,7 +119,9 @@ class _Path:
     def _neighbours(self) -> Neighbours:
         problem = self._problem
         assert problem.times is not None
-        return Neighbours(problem.design, problem.X, problem.clusters, problem.times, self._trained > 0)
+        return Neighbours(
+            problem.design, problem.X, problem.clusters, problem.times, self._trained > 0
+        )
 
 
 def _squares(values: Array, mask: Array) -> Array:

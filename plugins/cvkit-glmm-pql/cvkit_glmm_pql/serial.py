@@ -47,7 +47,9 @@ class Neighbours:
         self.gaps = (times[self.later] - times[self.earlier]).astype(int)[:, None]
 
         ends = np.concatenate([self.later, self.earlier])
-        self.to_rows = sparse.csr_array((np.ones(len(ends)), (ends, np.arange(len(ends)))), (n, len(ends)))
+        self.to_rows = sparse.csr_array(
+            (np.ones(len(ends)), (ends, np.arange(len(ends)))), (n, len(ends))
+        )
         self.X = self.extended(X)
         groupings = [
             each._replace(

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvkit import note
-from cvkit.kit import Array
+from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.design import Grouping
 from cvkit_mixed.engine.laplace import Observations
 from cvkit_mixed.families import Family, Outcome
@@ -24,9 +23,9 @@ class GeneralisedProblem(Problem):
     """
 
     def __init__(
-        self, X: Array, groupings: Sequence[Grouping], outcome: Outcome, family: Family
+        self, basis: Basis, groupings: Sequence[Grouping], outcome: Outcome, family: Family
     ) -> None:
-        super().__init__(X, groupings, outcome, family)
+        super().__init__(basis, groupings, outcome, family)
         y, offset = outcome.y[:, None], outcome.offset[:, None]
         if not y.any() or (family.name == "Binomial" and (y == 1).all()):
             raise ValueError(
@@ -41,15 +40,9 @@ class GeneralisedProblem(Problem):
         """Whether folds whose coefficients have this total variance are far from separation."""
         return total_variance < _UNBOUNDED / 10
 
-    def note_separation(self, covariance: Array, names: Sequence[str]) -> None:
-        """Name the coefficients that have no finite estimate, if there are any."""
-        if not np.trace(covariance) < _UNBOUNDED:
-            direction = self.transform @ np.linalg.eigh(np.nan_to_num(covariance))[1][:, -1]
-            shares = abs(direction) * np.linalg.norm(np.linalg.pinv(self.transform), axis=0)
-            involved = [name for name, s in zip(names, shares, strict=True) if s > shares.max() / 5]
-            note(
-                f"The response is separated by {', '.join(involved)}, so those coefficients have "
-                "no finite estimate. Some predictions are at their limit, which makes log_score "
-                "and deviance arbitrary.",
-                warn=True,
-            )
+    def diverging(self) -> Array | None:
+        covariance = self.full.covariance
+        if np.trace(covariance) < _UNBOUNDED:
+            return None
+        values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+        return vectors[:, values >= min(_UNBOUNDED, values[-1])].sum(axis=1)

@@ -5,6 +5,33 @@ from cvkit_mixed.engine.design import Grouping, RandomDesign
 from cvkit_mixed.engine.laplace import fit_glm
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, LinearSolution
 from cvkit_mixed.engine.search import Evaluate, Objective, lifted, search
+from cvkit_mixed.estimator import MixedEstimator
 from cvkit_mixed.families import Family, Outcome
 from cvkit_mixed.generalised_problem import GeneralisedProblem
+from cvkit_mixed.model import read_rows
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
+from cvkit_mixed.results import MixedResults
+
+__all__ = [
+    "CrossProducts",
+    "Evaluate",
+    "Family",
+    "Fits",
+    "FullFit",
+    "GeneralisedProblem",
+    "Grouping",
+    "LinearObjective",
+    "LinearSolution",
+    "MixedEstimator",
+    "MixedResults",
+    "Objective",
+    "Outcome",
+    "Problem",
+    "RandomDesign",
+    "Start",
+    "fit_glm",
+    "lifted",
+    "read_rows",
+    "search",
+    "training_rows",
+]

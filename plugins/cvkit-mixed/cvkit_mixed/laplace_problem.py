@@ -160,5 +160,8 @@ class LaplaceProblem(GeneralisedProblem):
             )
             return np.concatenate([each.effects for each in modes])
 
-        coefficients, held = parameters[:, self.design.n_parameters :], touched.held_effects(parameters)
+        coefficients, held = (
+            parameters[:, self.design.n_parameters :],
+            touched.held_effects(parameters),
+        )
         return Fits(coefficients, parameters, np.ones(m), converged, effects, held)

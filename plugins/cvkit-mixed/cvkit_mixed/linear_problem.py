@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from cvkit import Folds
-from cvkit.kit import Array
+from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.bfgs import Start
 from cvkit_mixed.engine.design import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective
@@ -22,9 +22,9 @@ class LinearProblem(Problem):
     """It fits the residuals of least squares, whose cross-products keep more digits."""
 
     def __init__(
-        self, X: Array, groupings: Sequence[Grouping], outcome: Outcome, reml: bool
+        self, basis: Basis, groupings: Sequence[Grouping], outcome: Outcome, reml: bool
     ) -> None:
-        super().__init__(X, groupings, outcome, Family())
+        super().__init__(basis, groupings, outcome, Family())
         self.reml = reml
         self.unit_weight = outcome.weights.mean()
         self._weights = outcome.weights[:, None] / self.unit_weight
@@ -60,7 +60,7 @@ class LinearProblem(Problem):
             )
         deviance = solution.deviance[0] + profile.constant[0] - np.log(self._weights).sum()
         if self.reml:  # the restricted likelihood depends on the scale of the user's columns
-            deviance -= 2 * np.log(abs(np.linalg.qr(self.transform, mode="r").diagonal())).sum()
+            deviance -= 2 * np.log(abs(np.linalg.qr(self.to_design, mode="r").diagonal())).sum()
         coefficients = profile.coefficients + self._origin
         fits = Fits(coefficients, minima.parameters, profile.scale, minima.converged, effects.copy)
         return FullFit(fits, profile.scale[0] * profile.unscaled[0], -deviance / 2)

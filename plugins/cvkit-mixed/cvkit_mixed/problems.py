@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from cvkit import Folds
-from cvkit.kit import Array
+from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.design import Grouping, RandomDesign, standardiser
 from cvkit_mixed.engine.search import BATCH_CELLS
 from cvkit_mixed.families import Family, Outcome
@@ -55,7 +55,8 @@ class Problem(ABC):
 
     Attributes:
         X: The fixed-effects design, standardised and of full rank.
-        transform: Turns coefficients on `X` into those on the design that was given.
+        transform: Turns coefficients on `X` into those on the basis that was given.
+        to_design: Turns them into those on the user's columns.
         design: The random-effects design.
         has_scale: Whether a residual variance is estimated.
         unit_weight: The weight of a row whose residual variance is `Fits.scale`.
@@ -65,14 +66,15 @@ class Problem(ABC):
     unit_weight = 1.0
 
     def __init__(
-        self, X: Array, groupings: Sequence[Grouping], outcome: Outcome, family: Family
+        self, basis: Basis, groupings: Sequence[Grouping], outcome: Outcome, family: Family
     ) -> None:
+        X = basis.matrix
         self.outcome, self.family, self.n = outcome, family, len(X)
         for each in groupings:
             self._check_levels(each)
         self.design = RandomDesign(groupings)
         self.transform = standardiser(X)
-        self.X = X @ self.transform
+        self.X, self.to_design = X @ self.transform, basis.to_design(self.transform)
         if self.n <= self.X.shape[1]:
             raise ValueError(
                 f"There are {self.n} rows for {self.X.shape[1]} fixed effects, which leaves "
@@ -112,6 +114,10 @@ class Problem(ABC):
     def covariance(self) -> Array:
         """The coefficients' covariance for a summary, if it costs more than `fit` should pay."""
         return self.full.covariance
+
+    def diverging(self) -> Array | None:
+        """Under separation, the direction in which the coefficients run off."""
+        return None
 
     def batch_size(self, folds: Folds) -> int:
         """How many of these splits to fit at once."""

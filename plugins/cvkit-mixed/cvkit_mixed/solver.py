@@ -27,17 +27,14 @@ class MixedSolver(FoldSolver):
 
     Args:
         problem: The model on all rows.
-        names: The name of each coefficient.
         random_effects: Whether to use the effects of groups seen in training.
         new_groups: What stands in for an effect that is not used.
     """
 
     method = "batched refits"
 
-    def __init__(
-        self, problem: Problem, names: Sequence[str], random_effects: bool, new_groups: NewGroups
-    ) -> None:
-        self.problem, self.coefficient_names = problem, names
+    def __init__(self, problem: Problem, random_effects: bool, new_groups: NewGroups) -> None:
+        self.problem = problem
         self.random_effects, self.averages = random_effects, new_groups == "average"
         self.refits, self.closed_form = problem.on_rows, problem.family.is_gaussian
 
@@ -48,7 +45,9 @@ class MixedSolver(FoldSolver):
         lost = [_lost_levels(each, folds.held) for each in self.problem.design.groupings]
         declined = self._unfit(folds, lost)
         if declined.all():
-            return Solution(lambda kind, block: np.zeros((len(folds), _length(block))), declined=declined)
+            return Solution(
+                lambda kind, block: np.zeros((len(folds), _length(block))), declined=declined
+            )
         trained = folds
         if declined.any():  # a sound split stands in for each, so that the batch keeps its shape
             places = np.where(declined, declined.argmin(), np.arange(len(folds)))
@@ -61,7 +60,7 @@ class MixedSolver(FoldSolver):
         return Solution(
             predict=batch.predict,
             held_out=lambda kind: batch.held_out(kind, folds),
-            coefficients=lambda: fits.coefficients @ self.problem.transform.T,
+            coefficients=lambda: fits.coefficients @ self.problem.to_design.T,
             declined=declined | ~fits.converged,
             squared_error=batch.squared_error if self.closed_form else None,
         )
@@ -89,7 +88,9 @@ class MixedSolver(FoldSolver):
             leverage = np.einsum("np,np->n", *[matrix[held.rows]] * 2) / problem.n
             for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_SHARE):
                 part = matrix[held.test(split)]
-                unfit[split] |= np.linalg.eigvalsh(part.T @ part)[-1] > (1 - _LEAST_SHARE) * problem.n
+                unfit[split] |= (
+                    np.linalg.eigvalsh(part.T @ part)[-1] > (1 - _LEAST_SHARE) * problem.n
+                )
         return unfit
 
     def moments(self, weights: Array | None) -> _Moments:
@@ -107,7 +108,9 @@ class MixedSolver(FoldSolver):
         if not self.random_effects:
             return _Moments(kit.gram(joined, weights), None, None)
         weighted = problem.design.transposed * weights
-        return _Moments(kit.gram(joined, weights), (weighted @ joined).T, weighted @ problem.design.matrix)
+        return _Moments(
+            kit.gram(joined, weights), (weighted @ joined).T, weighted @ problem.design.matrix
+        )
 
 
 def _length(block: slice) -> int:

@@ -18,7 +18,9 @@ _MOST_PAIRS = 2**24
 _FLOPS_PER_PAIR = 150  # what BLAS does in the time of one indexed product
 
 
-def pack_remainder(leader: "Grouping", others: Sequence["Grouping"]) -> tuple[list[Array], int, int]:
+def pack_remainder(
+    leader: "Grouping", others: Sequence["Grouping"]
+) -> tuple[list[Array], int, int]:
     """Share the other factors' effects among bins of equal size that no row connects.
 
     Returns:

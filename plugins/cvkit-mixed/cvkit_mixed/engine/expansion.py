@@ -77,7 +77,12 @@ class TouchedGroups:
     """
 
     def __init__(
-        self, design: RandomDesign, rows: Observations, weights: Array, spherical: Array, held: Folds
+        self,
+        design: RandomDesign,
+        rows: Observations,
+        weights: Array,
+        spherical: Array,
+        held: Folds,
     ) -> None:
         leader, self._held = design.leader, held
         fold, level, _ = touched_levels(design, held)

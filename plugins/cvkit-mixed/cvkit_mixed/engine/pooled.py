@@ -74,7 +74,10 @@ class PooledObjective(Objective):
         remains = np.bincount(pair) < pool.sizes[level]
         self._most = most = place.max() + 1
         (width, q, _), cells = pool.mixed.shape, most * (1 + remains.any())
-        self._own, self._mixed = np.zeros((self.m, q, q, cells)), np.zeros((self.m, width, q, cells))
+        self._own, self._mixed = (
+            np.zeros((self.m, q, q, cells)),
+            np.zeros((self.m, width, q, cells)),
+        )
         self._signs = np.repeat([-1.0, 1.0], most)[:cells]
         self._own[fold, ..., place] = own = np.moveaxis(pool.own[..., level], -1, 0)
         self._mixed[fold, ..., place] = mixed = np.moveaxis(pool.mixed[..., level], -1, 0)
@@ -135,7 +138,12 @@ class PooledSolution:
         pair: Array,
     ) -> None:
         self.profile, self.held_effects = profile, touched[pair]
-        self._pool, self._covariance, self._places, self._touched = pool, covariance, places, touched
+        self._pool, self._covariance, self._places, self._touched = (
+            pool,
+            covariance,
+            places,
+            touched,
+        )
 
     @property
     def effects(self) -> Array:

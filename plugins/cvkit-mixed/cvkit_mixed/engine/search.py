@@ -101,7 +101,9 @@ def lifted(design: RandomDesign, parameters: Array) -> Array:
 
 def gradients_at(objective: Objective, points: Array) -> Array:
     """The gradient of the first training set's deviance at each point."""
-    parts = [points[part] for part in kit.blocks(len(points), objective.design.footprint, BATCH_CELLS)]
+    parts = [
+        points[part] for part in kit.blocks(len(points), objective.design.footprint, BATCH_CELLS)
+    ]
     with np.errstate(all="ignore"):
         return np.vstack([objective(part, np.zeros(len(part), dtype=int))[1] for part in parts])
 

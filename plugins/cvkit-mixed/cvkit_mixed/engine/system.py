@@ -47,7 +47,9 @@ class System:
 
     def solve(self, vectors: Array) -> Array:
         """``inv(M) v``."""
-        return blocks.times(self.blocks.inverse, self.design.leading(vectors)).reshape(vectors.shape)
+        return blocks.times(self.blocks.inverse, self.design.leading(vectors)).reshape(
+            vectors.shape
+        )
 
     def multiply(self, effects: Array) -> Array:
         """``Z'WZ b``."""
@@ -134,7 +136,9 @@ class _CoupledSystem(System):
 
     def _split(self, vectors: Array) -> tuple[Array, Array]:
         rest = vectors[..., self.design.n_leading :].mT
-        return self.design.leading(vectors), rest.reshape(-1, self._coupling.bin_size, rest.shape[2])
+        return self.design.leading(vectors), rest.reshape(
+            -1, self._coupling.bin_size, rest.shape[2]
+        )
 
     @staticmethod
     def _join(leading: Array, remainder: Array) -> Array:
@@ -178,7 +182,9 @@ class _CoupledSystem(System):
         for depth, band in enumerate(bands):
             for step, root in enumerate(self._bands):
                 left, right = self._reduced[:, depth:, step:], inverse[:, : r - depth, : r - step]
-                band[:, : r - depth] += np.einsum("bji,bji,bi->bj", left, right, root[:, : r - step])
+                band[:, : r - depth] += np.einsum(
+                    "bji,bji,bi->bj", left, right, root[:, : r - step]
+                )
         bands = bands.reshape(len(bands), len(self._cross), -1)
         for place in self.design.others:
             for row, column in zip(*np.nonzero(self.design.groupings[place].free), strict=True):

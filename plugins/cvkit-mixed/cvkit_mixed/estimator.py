@@ -1,0 +1,215 @@
+"""Mixed models as cvkit's matrix estimators: fitting any rows, and predicting any others."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from cvkit import Design, FoldSolver, kit
+from cvkit.kit import Array, Basis, Effects, Estimate, Kind
+from cvkit_mixed.engine.design import Grouping
+from cvkit_mixed.families import Family, Outcome
+from cvkit_mixed.fitted import FittedFactor, State
+from cvkit_mixed.laplace_problem import LaplaceProblem
+from cvkit_mixed.linear_problem import LinearProblem
+from cvkit_mixed.problems import Problem
+from cvkit_mixed.results import Inference
+from cvkit_mixed.solver import MixedSolver
+from cvkit_mixed.terms import RandomFactor
+
+
+class Request(NamedTuple):
+    """Any rows from elsewhere, and what the user's own call to ``predict`` asked for."""
+
+    frame: pd.DataFrame | None
+    effects: Mapping[str, Any]
+    linear: bool
+
+
+@dataclass(frozen=True, eq=False)
+class MixedEstimator(kit.Estimator):
+    """Besides the usual cases: ``"rows"``, each row's position, and binomial ``"trials"``.
+
+    Attributes:
+        sources: The column that each of ``weights``, ``offset`` and ``exposure`` came from,
+            or None for one that was given as values.
+        success: The label whose probability is modelled, if the response has labels.
+    """
+
+    factors: tuple[RandomFactor, ...]
+    family: Family
+    sources: Mapping[str, str | None] = field(default_factory=dict, kw_only=True)
+    success: Any = field(default=None, kw_only=True)
+    request: Request | None = field(default=None, kw_only=True)
+
+    kinds = ("mean", "log_density", "deviance")
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """The name of the way of estimating."""
+
+    @property
+    def title(self) -> str:
+        """What to call the model."""
+        name, link = self.family
+        if self.family.is_gaussian:
+            return f"Linear mixed model ({self.method})"
+        return f"GLMM ({name}, {link.lower()} link, {self.method})"
+
+    @abstractmethod
+    def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
+        """The model on these rows."""
+
+    @property
+    def outcome(self) -> Outcome:
+        """The cases, with defaults filled in."""
+        n = len(self.cases["rows"])
+        defaults = {"y": np.nan, "weights": 1.0, "trials": 1.0, "offset": 0.0}
+        return Outcome(**{k: self.cases.get(k, np.full(n, v)) for k, v in defaults.items()})
+
+    def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
+        rows, groupings, levels, learned = self.cases["rows"], [], [], []
+        for factor in self.factors:
+            seen, codes = np.unique(factor.codes[rows], return_inverse=True)
+            states = [term.learn(rows) for term in factor.terms]
+            columns = [t.on_rows(rows, s) for t, s in zip(factor.terms, states, strict=True)]
+            groupings.append(Grouping.of(factor.name, codes, columns))
+            levels.append(seen)
+            learned.append(states)
+        problem = self.problem(basis, groupings)
+        fitted = [
+            FittedFactor.of(problem, place, *parts)
+            for place, parts in enumerate(zip(self.factors, levels, learned, strict=True))
+        ]
+        fits, direction = problem.full.fits, problem.diverging()
+        return Estimate(
+            problem.transform @ fits.coefficients[0],
+            state=State(problem, fitted),
+            converged=bool(fits.converged[0]),
+            diverging=None if direction is None else problem.transform @ direction,
+        )
+
+    def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array:
+        request, state, rows = self.request, estimate.state, self.cases["rows"]
+        effects = effects._replace(**request.effects) if request else effects
+        linear = request is not None and request.linear
+        matters = kind == "log_density" or not (self.family.is_gaussian or linear)
+        averages = effects.new_groups == "average" and matters
+        eta, variance = self.linear(X, estimate), np.zeros(len(X))
+        frame = None if request is None or request.frame is None else request.frame.take(rows)
+        for each in state.factors if effects.random_effects or averages else ():
+            Z, unused = each.columns(rows, frame), np.ones(len(X), dtype=bool)
+            if effects.random_effects:
+                codes = each.factor.codes[rows] if frame is None else each.factor.codes_on(frame)
+                place = each.place[codes]
+                unused = place < 0
+                eta += np.where(unused, 0, np.einsum("nq,nq->n", Z, each.effects[place]))
+            if averages:
+                variance += np.where(unused, ((Z @ each.root) ** 2).sum(axis=1), 0)
+        if linear:
+            return eta
+        spread = variance if variance.any() else None
+        return self.family.predict(kind, eta, spread, self.outcome, state.scale)
+
+    def solver(
+        self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
+    ) -> FoldSolver | None:
+        if any(term.learned for factor in self.factors for term in factor.terms):
+            return None
+        # What cross-validation caches goes on a copy, and not into the user's fit.
+        return MixedSolver(copy.copy(estimate.state.problem), *effects)
+
+    def log_likelihood(self, X: Array, estimate: Estimate) -> float | None:
+        return estimate.state.problem.full.log_likelihood
+
+    def resolution(self, estimate: Estimate) -> float:
+        return 1e-3 * np.sqrt(estimate.state.scale)
+
+    def asking(self, frame: pd.DataFrame | None, which: str = "mean", **effects: Any) -> Self:
+        """The estimator that answers a user's own call to ``predict``."""
+        for name, value, choices in [
+            ("which", which, ("mean", "linear")),
+            ("new_groups", effects.get("new_groups", "zero"), ("average", "zero")),
+        ]:
+            if value not in choices:
+                raise ValueError(f"{name}={value!r} is not known. Use one of {choices}.")
+        return replace(self, request=Request(frame, effects, which == "linear"))
+
+    def for_new(self, frame: pd.DataFrame, **given: Any) -> Self:
+        options = {name: given.pop(name) for name in (*Effects._fields, "which") if name in given}
+        for name in ("offset", "exposure"):
+            value = self.sources.get(name) if given.get(name) is None else given[name]
+            if value is None and name in self.sources:
+                raise ValueError(
+                    f"The model's {name} was given as values, which new rows need too. Call "
+                    f"predict(rows, {name}=...), or fit with {name}= a column's name."
+                )
+            given[name] = None if value is None else per_row(value, frame, name)
+        cases = dict(super().for_new(frame, **given).cases) | {"rows": np.arange(len(frame))}
+        if (column := self.sources.get("weights")) in frame.columns:
+            cases["trials" if "trials" in self.cases else "weights"] = kit.as_floats(frame[column])
+        return replace(self, cases=cases).asking(frame, **options)
+
+    def without_predictors(self) -> None:
+        return None  # the baseline knows nothing of groups either
+
+    def native(self, X: pd.DataFrame, y: pd.Series, estimate: Estimate) -> Inference:
+        return Inference(self, X, y, estimate)
+
+
+def per_row(value: Any, frame: pd.DataFrame, argument: str) -> Array:
+    """A number for each row, from a column's name, a Series, an array or one number."""
+    if isinstance(value, str):
+        if value not in frame.columns:
+            raise kit.unknown_column(value, frame, argument)
+        value = frame[value]
+    elif isinstance(value, pd.Series) and not value.index.equals(frame.index):
+        if value.index.is_unique and frame.index.isin(value.index).all():
+            value = value.reindex(frame.index)
+    try:
+        return np.broadcast_to(kit.as_floats(value), len(frame)).copy()
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{argument} must hold a number for each of the {len(frame):,} rows, but it has "
+            f"shape {np.shape(value)} and type {np.asarray(value).dtype}. Pass a numeric "
+            "column's name, or that many numbers."
+        ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(MixedEstimator):
+    """Maximum likelihood or REML."""
+
+    reml: bool
+
+    @property
+    def method(self) -> str:
+        return "REML" if self.reml else "ML"
+
+    def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
+        return LinearProblem(basis, groupings, self.outcome, self.reml)
+
+    def log_likelihood(self, X: Array, estimate: Estimate) -> float | None:
+        if self.reml:  # restricted likelihoods of different fixed effects cannot be compared
+            estimate = replace(self, reml=False).fit(Basis.of(X), None)
+        return super().log_likelihood(X, estimate)
+
+    def search(self, design: Design) -> kit.ColumnSearch:
+        return replace(self, reml=False).search(design) if self.reml else super().search(design)
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace(MixedEstimator):
+    """Maximum likelihood, by the Laplace approximation."""
+
+    @property
+    def method(self) -> str:
+        return "Laplace"
+
+    def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
+        return LaplaceProblem(basis, groupings, self.outcome, self.family)

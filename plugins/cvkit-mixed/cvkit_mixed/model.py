@@ -1,0 +1,244 @@
+"""From a formula and a frame to a mixed model that cvkit can fit to any of its rows."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+
+from cvkit import ModelInfo, kit
+from cvkit.kit import Array
+from cvkit_mixed.estimator import MixedEstimator, per_row
+from cvkit_mixed.families import Family
+from cvkit_mixed.terms import FormulaColumns, RandomFactor, random_factors, read_terms
+
+
+class MixedModel(kit.MatrixModel):
+    """The template of a mixed model."""
+
+    @property
+    def mixed(self) -> MixedEstimator:
+        """The estimator."""
+        return cast(MixedEstimator, self.estimator)
+
+    def describe(self, name: str, **fields: Any) -> ModelInfo:
+        own = {
+            "groups": tuple(factor.name for factor in self.mixed.factors),
+            "standalone": lambda: replace(self.full, standalone=True),
+        }
+        return super().describe(name, **own | fields)
+
+    def info(self, data: pd.DataFrame | None) -> ModelInfo:
+        """What `cvkit_describe` returns. ``data`` may add columns, such as the clusters."""
+        fields = {} if data is None else {"source": data, "rows": self._rows_in(data)}
+
+        def prepare() -> ModelInfo:
+            terms = [term for factor in self.mixed.factors for term in factor.terms]
+            designs = [term.predictors for term in terms if isinstance(term, FormulaColumns)]
+            for predictors in (self.predictors, *designs):
+                predictors.check_rows_read(kit.names_in(self.specification.response))
+            return self.describe(self.mixed.title, **fields)
+
+        return self.describe(self.mixed.title, prepare=prepare, **fields)
+
+    def _rows_in(self, data: pd.DataFrame) -> Array | None:
+        """Where the rows of the fit are in another frame."""
+        source, rows, _ = self.predictors.sample
+        if data.index.equals(source.index):
+            return rows
+        wanted = source.index if rows is None else source.index[rows]
+        if data.index.is_unique and (places := data.index.get_indexer(wanted)).min() >= 0:
+            return places
+        raise ValueError(
+            f"The {len(wanted):,} rows of the fit cannot be found by their index among the "
+            f"{len(data):,} of data. Leave data out, or pass the frame that was fitted."
+        )
+
+    def refit(
+        self,
+        data: pd.DataFrame,
+        formula: str | None = None,
+        columns: tuple[str, ...] | None = None,
+        edited: tuple[str, ...] = (),
+    ) -> kit.MatrixFit:
+        for factor in self.mixed.factors:
+            reads = set(factor.groups or ()).union(*(term.reads for term in factor.terms))
+            if clash := reads.intersection(edited):
+                raise ValueError(
+                    f"The column {clash.pop()!r} cannot be transformed, because the random "
+                    f"effects of {factor.name} use it. Give them a copy of that column."
+                )
+        if formula is not None and self.specification.formula is not None:
+            ours, theirs = kit.parse(self.specification.formula).random, kit.parse(formula).random
+            if theirs and set(ours) != set(theirs):
+                raise ValueError(
+                    f"The formula {formula!r} changes the random effects, but selection chooses "
+                    "among fixed effects only. Choose among whole fits with cvkit.BestOf."
+                )
+        return super().refit(data, formula, columns, edited)
+
+
+class Rows(NamedTuple):
+    """A formula evaluated on the complete rows of a frame."""
+
+    formula: str
+    response: str
+    predictors: kit.Predictors
+    factors: tuple[RandomFactor, ...]
+    family: Family
+    cases: dict[str, Array]
+    sources: dict[str, str | None]
+    classes: tuple[Any, ...] | None
+
+    def model(self, estimator: Callable[..., MixedEstimator], **settings: Any) -> MixedModel:
+        """The model that an estimator class, with its own settings, makes of these rows."""
+        success = None if self.classes is None else self.classes[1]
+        made = estimator(
+            self.cases, self.factors, self.family, sources=self.sources, success=success, **settings
+        )
+        return MixedModel(
+            kit.Specification(self.predictors, made, self.formula, self.response, self.classes)
+        )
+
+
+def read_rows(formula: str, data: Any, family: Family, **per_row_values: Any) -> Rows:
+    """Evaluate a mixed-model formula, leaving out the rows in which anything is missing.
+
+    Args:
+        formula: With at least one random-effect term.
+        data: A frame.
+        family: The response's family.
+        **per_row_values: ``weights``, ``offset``, ``exposure``, or any other number per row
+            that should follow its row into every fold. Each is None, a column's name or values.
+    """
+    if not isinstance(formula, str):
+        raise TypeError(
+            f"The formula is a {type(formula).__name__}. Pass text such as 'y ~ x + (1 | group)', "
+            "and then the data."
+        )
+    frame, sides = kit.as_frame(data), kit.split(formula, "~")
+    if len(sides) != 2 or not all(sides):
+        raise ValueError(
+            f"The formula {formula!r} needs a response, one ~, balanced brackets and some terms, "
+            "as in 'y ~ x + (1 | group)'."
+        )
+    terms, given = read_terms(formula), {k: v for k, v in per_row_values.items() if v is not None}
+    values = {name: per_row(value, frame, name) for name, value in given.items()}
+    complete = np.ones(len(frame), dtype=bool)
+    for column in {column for term in terms for column in term.groups}:
+        if column not in frame.columns:
+            raise kit.unknown_column(column, frame, "A random-effect term")
+        complete &= frame[column].notna().to_numpy()
+    response, responses, classes = _response(sides[0], kit.Sample.of(frame), family)
+    for name, numbers in [*values.items(), (response, responses)]:
+        complete &= _present(numbers, [name] * 2, frame.index)
+
+    while True:  # what a term learns, and so where it is missing, depends on the rows
+        rows = complete.nonzero()[0]
+        if not len(rows):
+            raise ValueError(
+                f"None of the {len(frame):,} rows has a value for everything in {formula!r}. "
+                "Fill or drop the columns that are missing."
+            )
+        sample = kit.Sample.of(frame, rows)
+        predictors, factors = (
+            kit.Predictors.from_formula(formula, sample),
+            random_factors(terms, sample),
+        )
+        random = [t.predictors for f in factors for t in f.terms if isinstance(t, FormulaColumns)]
+        for each in (predictors, *random):
+            complete[rows] &= _present(each.matrix, each.names, frame.index[rows])
+        if complete.sum() == len(rows):
+            break
+
+    cases = _cases(response, responses[rows], family, {k: v[rows] for k, v in values.items()})
+    sources = {name: value if isinstance(value, str) else None for name, value in given.items()}
+    return Rows(formula, response, predictors, factors, family, cases, sources, classes)
+
+
+def _present(values: Array, names: Any, index: pd.Index) -> Array:
+    """Which rows have no NaN. An infinite value is an error."""
+    values = values.reshape(len(index), -1) if values.size else np.empty((len(index), 0))
+    if np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
+        raise ValueError(
+            f"{names[column]} is infinite in row {index[row]}, so the model cannot be fitted. "
+            "Mend or drop that row."
+        )
+    return ~np.isnan(values).any(axis=1)
+
+
+def _response(
+    code: str, sample: kit.Sample, family: Family
+) -> tuple[str, Array, tuple[Any, ...] | None]:
+    """Its name, its one or two columns of numbers, and the labels of 0 and 1 if it has any."""
+    paired = re.fullmatch(r"cbind\((.*)\)", code)
+    parts = kit.split(paired[1], ",") if paired else kit.split(code, "+")
+    if len(parts) > 1 + (family.name == "Binomial"):
+        raise ValueError(
+            f"The response {code!r} has {len(parts)} columns, but only a binomial model takes "
+            "two, as 'successes + failures'. For a sum, write I(a + b)."
+        )
+    columns = [_evaluated(part, sample) for part in parts]
+    name = code if len(parts) > 1 or columns[0].name is None else columns[0].name
+    if all(column.dtype.kind in "biuf" for column in columns):
+        return name, np.column_stack([kit.as_floats(column) for column in columns]), None
+    codes, labels = pd.factorize(columns[0], sort=True)
+    if family.name != "Binomial" or len(parts) > 1 or len(labels) != 2:
+        raise ValueError(
+            f"The response {code!r} is not numeric: it has the levels {kit.listing(list(labels))}. "
+            "Only a binomial model takes labels, and exactly two. Recode it as numbers."
+        )
+    return name, np.where(codes < 0, np.nan, codes)[:, None], tuple(labels.tolist())
+
+
+def _evaluated(code: str, sample: kit.Sample) -> pd.Series:
+    names = kit.names_in(code)
+    if code.isidentifier() and code not in sample.data.columns:
+        raise kit.unknown_column(code, sample.data, "The response")
+    if names and code in (names[0], f"Q('{names[0]}')", f'Q("{names[0]}")'):
+        if names[0] in sample.data.columns:
+            return sample.data[names[0]].infer_objects()
+    whole = code if code.startswith("C(") else f"I({code})"
+    predictors = kit.Predictors.from_formula(f"~ {whole}", sample)
+    (factor,) = predictors.layout.factors
+    values = predictors.labels(factor, sample.data, predictors.states)
+    if np.size(values) != len(sample.data):
+        raise ValueError(
+            f"The response {code!r} has shape {np.shape(values)}, where one value for each row "
+            "is needed. Write a two-column binomial response as 'successes + failures'."
+        )
+    return pd.Series(values if np.ndim(values) == 1 else np.ravel(values)).rename(None)
+
+
+def _cases(
+    response: str, y: Array, family: Family, values: Mapping[str, Array]
+) -> dict[str, Array]:
+    def require(holds: Array, name: str, shown: Array, advice: str) -> None:
+        if not holds.all():
+            raise ValueError(f"{name} has the value {shown[~holds].flat[0]:g}. {advice}")
+
+    cases = {**values, "rows": np.arange(len(y)), "y": y[:, 0].copy()}
+    for name in {"weights", "exposure"} & values.keys():
+        require(values[name] > 0, name, values[name], "It must be positive: drop those rows.")
+    if "exposure" in cases:
+        if family.link not in ("Log", "CLogLog"):
+            raise ValueError(
+                f"exposure= needs the Log or CLogLog link, and this model has the {family.link} "
+                "link. Use offset= to add a term to the linear predictor."
+            )
+        cases["offset"] = np.log(cases.pop("exposure")) + cases.get("offset", 0)
+    if not family.is_gaussian:
+        require(y >= 0, response, y, f"A {family.name} response cannot be negative.")
+    if y.shape[1] == 2:
+        trials = cases["trials"] = y.sum(axis=1)
+        require(trials > 0, response, trials, "A row needs at least one trial: drop those rows.")
+        cases["y"], cases["weights"] = y[:, 0] / trials, trials * cases.get("weights", 1)
+    elif family.name == "Binomial":
+        advice = "A binomial response lies from 0 to 1. Write counts as 'successes + failures'."
+        require(y <= 1, response, y, advice)
+        if "weights" in cases and (y != y.round()).any():
+            cases["trials"] = cases["weights"]  # the weight of a proportion is its trials
+    return cases

@@ -1,0 +1,188 @@
+"""Random-effect terms, such as ``(1 + x | school/class)``, and their columns on any rows."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cvkit import kit
+from cvkit.kit import Array
+
+_FORMS = "Write (1 | group), (1 + x | group), (x || group), (1 | a/b) or (1 | a:b)."
+
+
+class Term(NamedTuple):
+    """Correlated effects: the right-hand side that gives their columns, and the grouping."""
+
+    columns: kit.Formula
+    groups: tuple[str, ...]
+
+
+def read_terms(formula: str) -> list[Term]:
+    """The random-effect terms of a formula, with ``/`` and ``||`` expanded."""
+    pieces = kit.split(kit.split(formula, "~")[-1], "+")
+    for piece in pieces:
+        if len(kit.split(piece, "|")) > 1:
+            raise ValueError(f"The random-effect term in {formula!r} needs brackets. {_FORMS}")
+    parsed = kit.parse(formula)
+    for term in parsed.terms:
+        if term.startswith("offset("):
+            raise ValueError(
+                f"The formula has {term}, but an offset is an argument: pass offset= or "
+                "exposure=, as a column's name or as values."
+            )
+    if not parsed.random:
+        raise ValueError(
+            f"The formula {formula!r} has no random-effect term. {_FORMS} Join it to the other "
+            "terms with +. For a model without one, use statsmodels' ols or glm."
+        )
+    return [term for text in parsed.random for term in _expanded(text)]
+
+
+def _expanded(text: str) -> Iterator[Term]:
+    left, *between, right = kit.split(text[1:-1], "|")
+    if not left or not right or between not in ([], [""]):
+        raise ValueError(f"The random-effect term {text} is malformed. {_FORMS}")
+    whole = kit.parse(f"~ {left}")
+    if whole.random or not (whole.intercept or whole.terms):
+        raise ValueError(f"The random-effect term {text} has no usable columns. {_FORMS}")
+    parts = [whole]
+    if between:
+        parts = [kit.Formula("", ())] * whole.intercept
+        parts += [kit.Formula("", (term,), intercept=False) for term in whole.terms]
+    groups: tuple[str, ...] = ()
+    for level in kit.split(right, "/"):
+        groups += tuple(_group_column(code, text) for code in kit.split(level, ":"))
+        yield from (Term(part, groups) for part in parts)
+
+
+def _group_column(code: str, text: str) -> str:
+    code = re.sub(r"^C\((.*)\)$", r"\1", code).strip()
+    names = kit.names_in(code)
+    if not (
+        code.isidentifier()
+        or (len(names) > 0 and re.fullmatch(r"Q\([^()]*\)|Q\(('.*'|\".*\")\)", code))
+    ):
+        raise ValueError(
+            f"The grouping {code!r} in {text} is not a column's name. Compute it as a column, "
+            f"and give each factor its own term. {_FORMS}"
+        )
+    return names[0]
+
+
+class FormulaColumns:
+    """A term's columns from a formula. A spline or a centring is learned from training rows."""
+
+    def __init__(self, predictors: kit.Predictors) -> None:
+        self.predictors, self.names, self.learned = predictors, predictors.names, predictors.learned
+        factors = predictors.layout.factors.values()
+        self.reads = {column for factor in factors for column in factor.expression.columns}
+
+    def learn(self, rows: Array) -> Any:
+        """What the columns learn from the model's rows at these positions."""
+        return self.predictors.learn(self.predictors.sample.data, rows)
+
+    def on_rows(self, rows: Array, learned: Any) -> Array:
+        """The columns on the model's own rows."""
+        return self.predictors.build(self.predictors.sample.data, learned)[rows]
+
+    def on_frame(self, frame: pd.DataFrame, learned: Any) -> Array:
+        """The columns on rows from elsewhere."""
+        return self.predictors.assemble(self.predictors.values(frame, learned, True), len(frame))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredColumns:
+    """A term's columns as plain values. ``rebuild`` gives them on rows from elsewhere."""
+
+    values: Array
+    names: tuple[str, ...]
+    rebuild: Callable[[pd.DataFrame], Array]
+    reads: frozenset[str] = frozenset()
+    learned = False
+
+    def learn(self, rows: Array) -> None:
+        return None
+
+    def on_rows(self, rows: Array, learned: None) -> Array:
+        return self.values[rows]
+
+    def on_frame(self, frame: pd.DataFrame, learned: None) -> Array:
+        return self.rebuild(frame)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomFactor:
+    """A grouping factor and its terms, on all the rows of a model.
+
+    Attributes:
+        groups: The columns whose combinations are its levels, or None if they are unknown.
+        codes: Each row's place in ``labels``.
+    """
+
+    name: str
+    groups: tuple[str, ...] | None
+    codes: Array
+    labels: pd.Index
+    terms: Sequence[FormulaColumns | StoredColumns]
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each of a level's effects."""
+        return [name for term in self.terms for name in term.names]
+
+    def codes_on(self, frame: pd.DataFrame) -> Array:
+        """The level of each row from elsewhere; -1 if it is unknown or missing."""
+        if self.groups is None:
+            raise ValueError(
+                f"The fit does not record which columns define {self.name}, so the effects of "
+                "new rows cannot be looked up. Fit the model with cvkit_mixed.lmm()."
+            )
+        for column in self.groups:
+            if column not in frame.columns:
+                raise ValueError(
+                    f"The rows to predict lack the grouping column {column!r}. Add it, or pass "
+                    "random_effects=False to predict for new groups."
+                )
+        return self.labels.get_indexer(_keys(frame, self.groups))
+
+
+def _keys(frame: pd.DataFrame, groups: Sequence[str]) -> pd.Index:
+    if len(groups) > 1:
+        return pd.MultiIndex.from_frame(frame[list(groups)])
+    return pd.Index(frame[groups[0]], tupleize_cols=False)
+
+
+def _ones(frame: pd.DataFrame) -> Array:
+    return np.ones((len(frame), 1))
+
+
+def term_columns(formula: kit.Formula, sample: kit.Sample) -> FormulaColumns | StoredColumns:
+    """The columns of one term."""
+    if not formula.terms:
+        return StoredColumns(_ones(sample.data), ("Intercept",), _ones)
+    return FormulaColumns(kit.Predictors.from_formula(str(formula), sample))
+
+
+def random_factors(terms: Sequence[Term], sample: kit.Sample) -> tuple[RandomFactor, ...]:
+    """Gather the terms by grouping factor."""
+    gathered: dict[frozenset[str], list[Term]] = {}
+    for term in terms:
+        gathered.setdefault(frozenset(term.groups), []).append(term)
+    factors = []
+    for own in gathered.values():
+        groups = tuple(dict.fromkeys(own[0].groups))
+        codes, labels = _keys(sample.data, groups).factorize(sort=True)
+        columns = [term_columns(term.columns, sample) for term in own]
+        factor = RandomFactor(":".join(groups), groups, codes, labels.set_names(groups), columns)
+        if repeated := {name for name in factor.names if factor.names.count(name) > 1}:
+            raise ValueError(
+                f"{repeated.pop()} is in two random-effect terms of {factor.name}, so its "
+                f"variance cannot be split between them. A term has an intercept unless it "
+                f"starts with 0: write (1 | {factor.name}) + (0 + x | {factor.name})."
+            )
+        factors.append(factor)
+    return tuple(factors)
