@@ -33,7 +33,7 @@ class Problem:
         matrix, unit, regular = compress(design)
         self.unit = unit**2
         intercept = design.intercept is not None
-        tss = max(matrix[:, -1] @ matrix[:, -1], _EXACT)
+        tss = max(float(matrix[:, -1] @ matrix[:, -1]), _EXACT)
 
         self.fixed_rank = int(intercept)
         if candidates.kept:

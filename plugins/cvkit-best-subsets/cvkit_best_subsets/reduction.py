@@ -1,5 +1,7 @@
 """From many rows to a small matrix on which every subset has the same residual sum of squares."""
 
+from typing import Any
+
 import numpy as np
 
 import cvkit
@@ -33,7 +35,7 @@ def compress(design: cvkit.Design) -> tuple[Array, float, bool]:
         if inverse is not None and np.vdot(inverse, inverse) < _MOST_INFLATION:
             return np.linalg.cholesky(gram).T, scales[-1], True
 
-    triangle = np.empty((0, len(typical)))
+    triangle: Any = np.empty((0, len(typical)))
     for block in blocks(len(weights), 1, max(2048, 4 * len(typical))):
         rows = np.column_stack([design.matrix[block], design.response[block]])
         if design.intercept is not None:
