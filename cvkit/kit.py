@@ -11,7 +11,14 @@ from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.model import MatrixModel
 from cvkit.matrix.statsmodels_fits import STOPPED_SHORT, StatsmodelsFit
 from cvkit.notes import collecting, counted, listing
-from cvkit.numerics.basis import Basis, inflation, outside_row_space, whiten
+from cvkit.numerics.basis import (
+    Basis,
+    inflation,
+    made_positive,
+    outside_row_space,
+    solve_symmetric,
+    whiten,
+)
 from cvkit.numerics.downdates import Downdates, largest_growth
 from cvkit.numerics.newton import Optimum, maximise, solve_together
 from cvkit.numerics.products import (
@@ -63,6 +70,7 @@ __all__ = [
     "inflation",
     "largest_growth",
     "listing",
+    "made_positive",
     "maximise",
     "most_probable",
     "name_of",
@@ -72,6 +80,7 @@ __all__ = [
     "parse",
     "quote",
     "row_blocks",
+    "solve_symmetric",
     "solve_together",
     "split",
     "squared_norms",

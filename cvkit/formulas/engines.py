@@ -40,7 +40,13 @@ def is_patsy(spec: Any) -> bool:
 def captured_names(spec: Any) -> Mapping[str, Any]:
     """The outside names that a patsy design was built with."""
     infos = spec.factor_infos.values() if is_patsy(spec) else ()
-    return ChainMap(*(info.state["eval_env"].namespace for info in infos))
+    scopes = [(info.factor.code, info.state["eval_env"].namespace) for info in infos]
+    return {
+        name: scope[name]
+        for code, scope in scopes
+        for name in syntax.names_in(code)
+        if name in scope and scope[name] is not _PATSY_NAMES.get(name)
+    }
 
 
 def _names_for(code: str, sample: Sample, known: Mapping[str, Any], engine: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Recovering the rows, the design and the response of any statsmodels fit."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,17 +152,17 @@ class StatsmodelsFit(NamedTuple):
             self.predictors, estimator, self.formula, self.response, labels
         )
         fields |= {"source": self.source, "rows": self.rows}
-        name = name or type(self.result.model).__name__
         template = MatrixModel(specification, estimate, gram)
+        info = template.describe(name or type(self.result.model).__name__, **fields)
 
         def prepare() -> ModelInfo:
             _refuse_lost_settings(self.result, estimator)
             self._check_response()
             settled = template if settle is None else settle(template)
             settled.reconcile(stopped_short or self.stopped_short)
-            return settled.describe(name, **fields)
+            return info if settled is template else settled.describe(str(info.name), **fields)
 
-        return template.describe(name, prepare=prepare, **fields)
+        return replace(info, prepare=prepare)
 
     def stopped_short(self) -> str | None:
         """A note, if the parameters still give the log-likelihood that the optimiser recorded."""

@@ -120,6 +120,24 @@ def whiten(gram: Array) -> Array | None:
     return None if failed else lapack.dtrtri(factor)[0]
 
 
+def solve_symmetric(matrix: Array, vectors: Array) -> Array:
+    """``matrix^-1 vectors``; the solution of least norm if it is not positive definite."""
+    if not len(matrix):
+        return vectors
+    _, solution, failed = lapack.dposv(matrix, vectors)
+    return np.linalg.pinv(matrix, hermitian=True) @ vectors if failed else solution
+
+
+def made_positive(matrix: Array) -> Array:
+    """A symmetric matrix with each eigenvalue's sign dropped, so that Newton steps go uphill."""
+    if whiten(matrix) is not None or not np.isfinite(matrix).all():
+        return matrix
+    scales = np.sqrt(abs(matrix.diagonal())).clip(1e-150)
+    sizes, directions = np.linalg.eigh(matrix / scales / scales[:, None])
+    directions *= scales[:, None]
+    return directions * abs(sizes).clip(1e-12) @ directions.T
+
+
 def inflation(gram: Array, whitener: Array) -> float:
     """The sum of the columns' uncentred variance inflation factors."""
     return float(gram.diagonal() @ np.einsum("ij,ij->i", whitener, whitener))

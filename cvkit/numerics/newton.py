@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.arrays import Array
-from cvkit.numerics.basis import whiten
+from cvkit.numerics.basis import solve_symmetric
 
 
 def solve_together(
@@ -139,7 +139,7 @@ def maximise(
             score, information = derivatives(parameters)
             if not (np.isfinite(score).all() and np.isfinite(information).all()):
                 break
-            step = _newton_step(score, information)
+            step = solve_symmetric(information, score)
             rise = step @ score / dispersion
             if rise < 1e-11:
                 return Optimum(parameters + step, True, step, information)
@@ -154,10 +154,3 @@ def maximise(
                 break
             parameters, height = parameters + step, trial
     return Optimum(parameters, False, step, information)
-
-
-def _newton_step(score: Array, information: Array) -> Array:
-    whitener = whiten(information)
-    if whitener is None:
-        return np.linalg.pinv(information, hermitian=True) @ score
-    return whitener @ (score @ whitener)

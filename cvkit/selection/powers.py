@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.arrays import Array
+from cvkit.numerics.basis import made_positive
 from cvkit.numerics.newton import maximise
 
 _ROUND_POWERS = (1, 0, -1, 0.5, 0.33, -0.5, -0.33, 2, -2)
@@ -59,9 +60,9 @@ def best_powers(
         logs = logs._replace(log=logs.log - one_signed * logs.log.mean(axis=0))
     jacobian = (logs.sign * logs.log).sum(axis=0)
 
-    def objective(powers: Array) -> float:
+    def height(powers: Array) -> float:
         left = residuals(logs.raised(powers))
-        return float(n / 2 * np.linalg.slogdet(left.T @ left)[1] - powers @ jacobian)
+        return float(powers @ jacobian - n / 2 * np.linalg.slogdet(left.T @ left)[1])
 
     steps = 1e-3 / np.maximum(abs(logs.log).max(axis=0), 1e-3)
 
@@ -75,14 +76,9 @@ def best_powers(
         hessian = (
             inverse * unexplained - cross * cross.T + np.diag((second.T @ mid @ inverse).diagonal())
         )
-        return n * cross.diagonal() - jacobian, n * hessian
+        return jacobian - n * cross.diagonal(), made_positive(n * hessian)
 
-    def uphill(powers: Array) -> tuple[Array, Array]:
-        gradient, hessian = derivatives(powers)
-        sizes, directions = np.linalg.eigh(hessian)
-        return -gradient, directions * abs(sizes) @ directions.T
-
-    optimum = maximise(lambda powers: -objective(powers), uphill, np.full(count, 0.5))
+    optimum = maximise(height, derivatives, np.full(count, 0.5))
     if not optimum.converged:
         raise np.linalg.LinAlgError("the likelihood has no maximum")
     powers = optimum.parameters

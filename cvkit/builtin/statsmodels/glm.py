@@ -55,13 +55,7 @@ class GeneralizedLinear(GLMRows):
         )
         if not np.isfinite(working * weights).all():
             return np.full(X.shape[1], np.nan)
-        information = gram(X, weights) + penalty
-        whitener, target = whiten(information), (weights * working) @ X
-        return (
-            np.linalg.pinv(information) @ target
-            if whitener is None
-            else whitener @ (target @ whitener)
-        )
+        return solve_symmetric(gram(X, weights) + penalty, (weights * working) @ X)
 
     def climb(self, X: Array, start: Array, penalty: Array | None = None) -> Estimate | None:
         """The maximum of the log-likelihood less ``b' penalty b / 2``, if it can be reached."""
@@ -108,10 +102,6 @@ class GeneralizedLinear(GLMRows):
 
     def search(self, design: Design) -> ColumnSearch:
         return GLMSearch(self, design.matrix, super().search(design))
-
-    def resolution(self, estimate: Estimate) -> float:
-        eta = estimate.state.eta
-        return np.inf if eta is None else 10 * float(np.mean(self.family.step(eta[:999])))
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects

@@ -73,6 +73,10 @@ class GLMRows(Estimator):
             values[~self.family.allows(self.family.mean(eta)) & np.isfinite(eta)] = impossible
         return values
 
+    def resolution(self, estimate: Estimate) -> float:
+        eta = estimate.state.eta
+        return np.inf if eta is None else 10 * float(np.mean(self.family.step(eta[:999])))
+
     def misfit(self, eta: Array, rows: Rows) -> Array:
         """Each row's part in the estimate of the dispersion."""
         y = self.y[rows]
@@ -92,7 +96,7 @@ class GLMRows(Estimator):
         """The number of cases."""
         return self.cases["frequencies"].sum() if "frequencies" in self.cases else len(self.y)
 
-    def dispersion(self, eta: Array, rank: int) -> float:
+    def dispersion(self, eta: Array, rank: float) -> float:
         if (known := self.known_dispersion) is not None:
             return known
         return (

@@ -1,0 +1,173 @@
+"""Log densities of counts and proportions, as functions of two or three linear predictors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+from statsmodels.genmod import families
+
+from cvkit.kit import Array
+
+
+class Density:
+    """The first predictor is the mean's; each further one has a design of its own.
+
+    This base class is the Poisson.
+
+    Attributes:
+        parts: The case that holds each further design, or None where it is a constant.
+    """
+
+    parts: tuple[str | None, ...] = ()
+    glm: Any = families.Poisson()  # gives starting values
+
+    def log(self, y: Array, *etas: Any) -> Array:
+        """The log density, less `constant`."""
+        return y * etas[0] - np.exp(etas[0])
+
+    def constant(self, y: Array) -> Array | float:
+        return -special.gammaln(y + 1)
+
+    def mean(self, *etas: Any) -> Array:
+        return np.exp(etas[0])
+
+    def guesses(self, y: Array) -> list[float]:
+        """A starting value for each further predictor."""
+        return []
+
+    def steps(self, y: Array) -> list[float]:
+        """A small change in each predictor."""
+        return [1e-4] * (1 + len(self.parts))
+
+    def reported(self, others: Array, inverse: bool = False) -> Array:
+        """The further parameters as statsmodels gives them, or the reverse."""
+        return others
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Density):
+    """With variance ``mu + alpha mu^p``. The second predictor is ``log alpha``."""
+
+    p: float
+    parts = (None,)
+
+    def log(self, y: Array, *etas: Any) -> Array:
+        eta, log_alpha = etas
+        size = np.exp(-log_alpha if self.p == 2 else (2 - self.p) * eta - log_alpha)
+        return _log_rising(size, y) + y * eta - (y + size) * np.log1p(np.exp(eta) / size)
+
+    def guesses(self, y: Array) -> list[float]:
+        return [np.log(max(0.05, (y.var() - y.mean()) / y.mean() ** self.p / 2))]
+
+    def reported(self, others: Array, inverse: bool = False) -> Array:
+        return np.log(others) if inverse else np.exp(others)
+
+
+def _log_rising(size: Any, y: Array) -> Array:
+    """``log(gamma(y + size) / gamma(size) / size^y)``, which tends to zero as size grows."""
+    large = size > 200
+    if not np.all(large):
+        plain = special.gammaln(y + size) - special.gammaln(size) - y * np.log(size)
+        if not np.any(large):
+            return plain
+    total = y + size  # Stirling's series, where the difference of gammas would cancel
+    series = (total - 0.5) * np.log1p(y / size) - y
+    series += (1 / total - 1 / size) / 12 - (total**-3 - size**-3.0) / 360
+    return series if np.all(large) else np.where(large, series, plain)
+
+
+class Geometric(Density):
+    def log(self, y: Array, *etas: Any) -> Array:
+        return y * etas[0] - (y + 1) * np.logaddexp(0, etas[0])
+
+    def constant(self, y: Array) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True)
+class GeneralizedPoisson(Density):
+    """With variance ``mu (1 + alpha mu^power)^2``. The second predictor is ``alpha``."""
+
+    power: float
+    parts = (None,)
+
+    def log(self, y: Array, *etas: Any) -> Array:
+        eta, mean = etas[0], np.exp(etas[0])
+        excess = etas[1] * mean**self.power if self.power else etas[1]
+        spread, shifted = np.maximum(1 + excess, 1e-20), np.maximum(mean + excess * y, 1e-20)
+        return eta + (y - 1) * np.log(shifted) - y * np.log(spread) - shifted / spread
+
+    def guesses(self, y: Array) -> list[float]:
+        return [0.1 / y.mean() ** self.power]
+
+    def steps(self, y: Array) -> list[float]:
+        return [1e-4, 1e-4 / y.mean() ** self.power]
+
+
+@dataclass(frozen=True)
+class ZeroInflated(Density):
+    """The last predictor is that of the chance of a structural zero."""
+
+    main: Density
+    probit: bool
+
+    @property
+    def parts(self) -> tuple[str | None, ...]:  # type: ignore[override]
+        return (*self.main.parts, "exog_infl")
+
+    def log(self, y: Array, *etas: Any) -> Array:
+        *own, eta = etas
+        not_inflated = special.log_ndtr(-eta) if self.probit else special.log_expit(-eta)
+        values, zero = self.main.log(y, *own) + not_inflated, y == 0
+        eta = np.broadcast_to(eta, y.shape)[zero]
+        values[zero] = np.logaddexp(
+            values[zero], special.log_ndtr(eta) if self.probit else special.log_expit(eta)
+        )
+        return values
+
+    def mean(self, *etas: Any) -> Array:
+        return np.exp(etas[0]) * (special.ndtr if self.probit else special.expit)(-etas[-1])
+
+    def guesses(self, y: Array) -> list[float]:
+        return [*self.main.guesses(y), -1.0]
+
+    def steps(self, y: Array) -> list[float]:
+        return [*self.main.steps(y), 1e-4]
+
+    def reported(self, others: Array, inverse: bool = False) -> Array:
+        own = len(self.main.parts)
+        return np.concatenate([self.main.reported(others[:own], inverse), others[own:]])
+
+
+@dataclass(frozen=True)
+class Beta(Density):
+    """The second predictor is the precision's."""
+
+    link: Any
+    precision_link: Any
+    parts = ("exog_precision",)
+
+    @property
+    def glm(self) -> Any:
+        return families.Binomial(self.link, check_link=False)
+
+    def log(self, y: Array, *etas: Any) -> Array:
+        mean, precision = self.mean(*etas), self.precision_link.inverse(etas[1])
+        a, b = mean * precision, (1 - mean) * precision
+        gammas = special.gammaln(precision) - special.gammaln(a) - special.gammaln(b)
+        return np.where(
+            (a > 0) & (b > 0), gammas + (a - 1) * np.log(y) + (b - 1) * np.log1p(-y), np.nan
+        )
+
+    def constant(self, y: Array) -> float:
+        return 0.0
+
+    def mean(self, *etas: Any) -> Array:
+        return self.link.inverse(etas[0])
+
+    def guesses(self, y: Array) -> list[float]:
+        return [float(self.precision_link(np.maximum(y.mean() * (1 - y.mean()) / y.var() - 1, 1)))]
+
+    def steps(self, y: Array) -> list[float]:
+        return [1e-4, 1e-4 * max(1, abs(self.guesses(y)[0]))]
