@@ -10,6 +10,7 @@ from support import cycle, loop
 from zoo import ZOO
 
 import cvkit
+from cvkit.testing import BrokenPromise, check_model
 
 pytestmark = pytest.mark.parametrize("name", ZOO)
 
@@ -67,3 +68,12 @@ def test_a_pickled_result_is_whole(name):
     assert str(loaded) == str(result)
     assert loaded.baseline == pytest.approx(result.baseline)
     np.testing.assert_allclose(loaded.model.params, fit.params, rtol=1e-2, atol=1e-3)
+
+
+def test_keeps_every_promise(name):
+    animal, _, fit = fitted(name)
+    if name.startswith("gee-ar-grid"):  # its correlation follows the order of the rows
+        with pytest.raises(BrokenPromise, match="Refitting all rows"):
+            check_model(fit, plugin="statsmodels")
+    else:
+        check_model(fit, plugin="statsmodels", rtol=max(animal.rtol, 1e-4 * (name == "logit-l1")))

@@ -24,6 +24,7 @@ from cvkit.kit import (
     collecting,
     gram,
     maximise,
+    solve_symmetric,
     whiten,
 )
 

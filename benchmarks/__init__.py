@@ -1,0 +1,1 @@
+"""Timings of cvkit beside its fastest peers. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,1 @@
+"""Every module here is found by the harness, and registers its races with ``@workload``."""
