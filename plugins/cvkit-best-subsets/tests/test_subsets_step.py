@@ -16,6 +16,8 @@ from matplotlib.figure import Figure
 import cvkit
 from cvkit_best_subsets import BestSubsets
 
+pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+
 FOLDS = np.arange(90) % 3
 
 
@@ -80,7 +82,7 @@ def test_held_out_responses_never_change_a_selection(frame, by, penalty):
 
 
 def test_dummies_go_separately_unless_terms_are_asked_for(frame):
-    fit = smf.ols("y ~ a + d + g", frame).fit()
+    fit = smf.ols("I(y + 2 * (g == 'r')) ~ a + d + g", frame).fit()
     assert chosen(BestSubsets(), fit) == ["Intercept", "g[T.r]", "a"]
     assert chosen(BestSubsets(by="term"), fit) == ["Intercept", "g[T.q]", "g[T.r]", "a"]
 
@@ -106,6 +108,12 @@ def test_arrays_give_what_the_formula_gives(frame, by):
     formula = smf.ols("y ~ a + b + c + d", frame).fit()
     left, right = (cvkit.cv(f, folds=FOLDS, select=BestSubsets(by=by)) for f in (arrays, formula))
     np.testing.assert_allclose(left.predictions, right.predictions)
+
+
+@pytest.mark.parametrize("by", ["column", "term"])
+def test_without_an_intercept_the_empty_model_can_win(frame, by):
+    fit = smf.ols("y ~ 0 + d + b", frame).fit()
+    assert not cvkit.cv(fit, folds=FOLDS, select=BestSubsets(30, by)).predictions.any()
 
 
 def test_the_step_pickles_and_changes_nothing(frame):
