@@ -1,7 +1,5 @@
 """What a search may choose among: single columns, or whole terms with their margins."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,12 +45,14 @@ def by_column(design: cvkit.Design, keep: Sequence[str]) -> Candidates:
 def by_term(design: cvkit.Design, keep: Sequence[str]) -> Candidates:
     """Each term, needing every term whose factors it contains. Keeping one keeps those too."""
     terms = sorted((term for term in design.terms if term.factors), key=lambda t: len(t.factors))
+    factors = [term.factors for term in terms]
+    sizes = [len(own) for own in factors]
     kept = [_term(name, design).factors for name in keep]
     return Candidates(
         [term.name for term in terms],
         [term.columns for term in terms],
-        [[i for i, other in enumerate(terms) if other.factors < term.factors] for term in terms],
-        frozenset(i for i, term in enumerate(terms) if any(term.factors <= k for k in kept)),
+        [[i for i in range(sizes.index(len(own))) if factors[i] < own] for own in factors],
+        frozenset(i for whole in kept for i, own in enumerate(factors) if own <= whole),
     )
 
 

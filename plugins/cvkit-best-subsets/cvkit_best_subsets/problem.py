@@ -81,14 +81,14 @@ class Problem:
             widths=self.widths,
             widest=int(self.widths.max(initial=1)),
             needs=needs,
-            hierarchical=self.by == "term" and bool(needs.any()),
+            hierarchical=any(self.candidates.needs),
             charge_rank=self.by == "term",
             max_size=room if max_size is None else min(room, max_size - len(kept)),
             each_size=each_size,
         )
         return [
             Subset(
-                sorted([*kept, *(self.free[i] for i in np.flatnonzero(members))]),
+                sorted([*kept, *(self.free[i] for i in members.nonzero()[0].tolist())]),
                 self.fixed_rank + int(charged),
                 max(rss, _EXACT),
                 score,
@@ -106,7 +106,8 @@ class Problem:
         The margins are in every model that holds the term, so this changes no fit. It removes
         the aliases of empty cells, and most of the correlation that would weaken the bounds.
         """
-        columns, needs = matrix[:, self._columns([candidate])], self.candidates.needs[candidate]
+        columns = matrix.take(self.candidates.columns[candidate], axis=1)
+        needs = self.candidates.needs[candidate]
         if needs:
             columns = beyond(columns, span(matrix[:, self._columns(needs)])[0])
         if columns.shape[1] == 1:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 import cvkit
-from cvkit.kit import Array, blocks, whiten
+from cvkit.kit import Array, blocks
 
 # Columns have unit length. One that others explain to within this is aliased.
 TOLERANCE = 1e-9
@@ -31,9 +32,9 @@ def compress(design: cvkit.Design) -> tuple[Array, float, bool]:
         gram = _finite(design.gram())
         scales = np.maximum(np.sqrt(gram.diagonal()), least)
         gram = gram / scales / scales[:, None]
-        inverse = whiten(gram)
-        if inverse is not None and np.vdot(inverse, inverse) < _MOST_INFLATION:
-            return np.linalg.cholesky(gram).T, scales[-1], True
+        factor, failed = lapack.dpotrf(gram)
+        if not failed and np.linalg.norm(lapack.dtrtri(factor)[0]) < _MOST_INFLATION**0.5:
+            return factor, scales[-1], True
 
     triangle: Any = np.empty((0, len(typical)))
     for block in blocks(len(weights), 1, max(2048, 4 * len(typical))):

@@ -54,7 +54,7 @@ def search(matrix: Array, rules: Rules) -> Winners:
     root = stack.columns[0]
     root["identity"] = np.arange(free)
     root["candidate"] = np.repeat(np.arange(candidates), rules.widths)
-    root["height"] = (np.arange(1, rows + 1)[:, None] * (matrix[:, :-1] != 0)).max(0, initial=0)
+    root["height"] = rows
 
     depth = _advance(stack, -1, rules, winners, scratch, _CELLS_PER_CALL)
     while depth >= 0:
@@ -70,6 +70,10 @@ def _advance(
     if depth < 0:
         depth += 1
         root = stack.nodes[0]
+        for place in range(root.free):
+            column = stack.columns[0, place]
+            while column.height and stack.matrices[0, column.height - 1, place] == 0:
+                column.height -= 1
         rearrange(root, stack.matrices[0], stack.columns[0], root.free, rules.tolerance, scratch)
         measure(stack, depth, rules, scratch)
         measure_gains(stack, depth, rules, scratch)
