@@ -97,22 +97,24 @@ class MixedEstimator(kit.Estimator):
     def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array:
         request, state, rows = self.request, estimate.state, self.cases["rows"]
         effects = effects._replace(**request.effects) if request else effects
-        linear = request is not None and request.linear
-        matters = kind == "log_density" or not (self.family.is_gaussian or linear)
-        averages = effects.new_groups == "average" and matters
+        averages = effects.new_groups == "average" and self.family.needs_variance(kind)
         eta, variance = self.linear(X, estimate), np.zeros(len(X))
         frame = None if request is None or request.frame is None else request.frame.take(rows)
+        places, columns = [], []
         for each in state.factors if effects.random_effects or averages else ():
-            Z, unused = each.columns(rows, frame), np.ones(len(X), dtype=bool)
+            Z, place = each.columns(rows, frame), np.full(len(X), -1)
             if effects.random_effects:
                 codes = each.factor.codes[rows] if frame is None else each.factor.codes_on(frame)
                 place = each.place[codes]
-                unused = place < 0
-                eta += np.where(unused, 0, np.einsum("nq,nq->n", Z, each.effects[place]))
+                eta += np.where(place < 0, 0, np.einsum("nq,nq->n", Z, each.effects[place]))
             if averages:
-                variance += np.where(unused, ((Z @ each.root) ** 2).sum(axis=1), 0)
-        if linear:
+                variance += np.where(place < 0, ((Z @ each.root) ** 2).sum(axis=1), 0)
+            places.append(place)
+            columns.append(Z)
+        if request is not None and request.linear:
             return eta
+        if kind == "log_density" and effects.random_effects and self.family.is_gaussian:
+            variance += state.problem.uncertainty(places, columns)
         spread = variance if variance.any() else None
         return self.family.predict(kind, eta, spread, self.outcome, state.scale)
 
@@ -168,9 +170,8 @@ def per_row(value: Any, frame: pd.DataFrame, argument: str) -> Array:
         if value not in frame.columns:
             raise kit.unknown_column(value, frame, argument)
         value = frame[value]
-    elif isinstance(value, pd.Series) and not value.index.equals(frame.index):
-        if value.index.is_unique and frame.index.isin(value.index).all():
-            value = value.reindex(frame.index)
+    elif isinstance(value, pd.Series) and value.index.is_unique:
+        value = value.reindex(frame.index) if frame.index.isin(value.index).all() else value
     try:
         return np.broadcast_to(kit.as_floats(value), len(frame)).copy()
     except (TypeError, ValueError):

@@ -72,6 +72,10 @@ class Family(NamedTuple):
         """The likelihood of a family other than the Gaussian."""
         return _LIKELIHOODS[self]
 
+    def needs_variance(self, kind: Kind) -> bool:
+        """Whether a prediction changes when it is averaged over an effect."""
+        return kind == "log_density" or not self.is_gaussian
+
     def log_constant(self, rows: Outcome) -> Array:
         """What turns ``trials * Likelihood.height`` into a log probability."""
         if self.name == "Poisson":

@@ -1,17 +1,26 @@
 """The linear mixed model, by maximum likelihood or REML."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cvkit import Folds
 from cvkit.kit import Array, Basis
-from cvkit_mixed.engine.bfgs import Start
-from cvkit_mixed.engine.design import Grouping
-from cvkit_mixed.engine.linear import CrossProducts, LinearObjective
+from cvkit_mixed.engine.bfgs import Minima, Start
+from cvkit_mixed.engine.design import Grouping, RandomDesign
+from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, Profile
 from cvkit_mixed.engine.pooled import Pool, PooledObjective, touched_levels
-from cvkit_mixed.engine.search import BATCH_CELLS, hessian_at, lifted, positive_inverse, search
+from cvkit_mixed.engine.search import (
+    BATCH_CELLS,
+    Objective,
+    hessian_at,
+    lifted,
+    positive_inverse,
+    search,
+)
+from cvkit_mixed.engine.system import factorise
 from cvkit_mixed.families import Family, Outcome
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
 
@@ -61,9 +70,11 @@ class LinearProblem(Problem):
         deviance = solution.deviance[0] + profile.constant[0] - np.log(self._weights).sum()
         if self.reml:  # the restricted likelihood depends on the scale of the user's columns
             deviance -= 2 * np.log(abs(np.linalg.qr(self.to_design, mode="r").diagonal())).sum()
-        coefficients = profile.coefficients + self._origin
-        fits = Fits(coefficients, minima.parameters, profile.scale, minima.converged, effects.copy)
+        fits = self._fits(minima, profile, effects.copy, None, self._uncertainty_of_all)
         return FullFit(fits, profile.scale[0] * profile.unscaled[0], -deviance / 2)
+
+    def _uncertainty_of_all(self, block: slice) -> Array:
+        return self._all_rows.solution(self.full.fits.parameters).uncertainty(block)
 
     @cached_property
     def _start(self) -> tuple[Array, Array]:
@@ -74,46 +85,80 @@ class LinearProblem(Problem):
     @cached_property
     def _pool(self) -> Pool:
         joined = np.hstack([self.X, self._response])
-        return Pool(self.design, self._products, joined, self._weights[:, 0])
+        pool, fits = Pool(self.design, self._products, joined, self._weights[:, 0]), self.full.fits
+        pool.expand(fits.parameters[0], fits.scale[0])
+        return pool
+
+    @cached_property
+    def _distinct_levels(self) -> int:
+        """How many levels differ in ``Z'WZ``, judged by a combination of its entries."""
+        own = self._products.random.reshape(-1, self.design.leader.levels)
+        return len(np.unique(np.sqrt(2 + np.arange(len(own))) @ own))
 
     def _pooled_cells(self, folds: Folds) -> int | None:
         """About how many numbers a fold takes in the pool, if that is the cheaper route."""
-        design, width = self.design, self.X.shape[1] + 1
-        q, G, held = design.leader.width, design.leader.levels, folds.held
+        design, width, held = self.design, self.X.shape[1] + 1, folds.held
         if design.others or len(folds) < 4 or not held.sizes.all():
             return None
-        touched = np.bincount(touched_levels(design, held)[0]).max()
-        own = self._products.random.reshape(q * q, G)
-        distinct = len(np.unique(np.sqrt(np.arange(2, 2 + q * q)) @ own))
-        if 4 * touched > G or distinct * (q * width) ** 2 > _MOST_POOLED_CELLS:
+        q, touched = design.leader.width, np.bincount(touched_levels(design, held)[0]).max()
+        if 4 * touched > design.leader.levels:
             return None
-        return int(distinct * q * q + (2 * touched * q + width) * width)
+        if self._distinct_levels * (q * width) ** 2 > _MOST_POOLED_CELLS:
+            return None
+        shared = self._distinct_levels if self._pool.polynomial is None else 20
+        return int(shared * q * q + (2 * touched * q + width) * width)
 
     def batch_size(self, folds: Folds) -> int:
         if (cells := self._pooled_cells(folds)) is not None:
             # Room is left for every fold's effects, should the adjustment ask for them.
-            return max(4, min(BATCH_CELLS // cells, 2**22 // self.design.size))
+            room = 2**21 // (self.design.size * self.design.leader.width)
+            return max(8, min(BATCH_CELLS // cells, room))
         return max(1, 4 * BATCH_CELLS // self.design.footprint)
+
+    def _search(self, objective: Objective, counts: Array) -> Minima:
+        parameters, hessian = self._start
+        inverses = positive_inverse(hessian) * (self.n / counts)[:, None, None]
+        return search(objective, Start(np.tile(parameters, (len(counts), 1)), inverses))
 
     def fit_folds(self, folds: Folds) -> Fits:
         counts = self.n - folds.held.sizes
-        objective: LinearObjective | PooledObjective
-        if self._pooled_cells(folds) is None:
+        if self._pooled_cells(folds) is not None:
+            pooled = PooledObjective(self._pool, folds.held, self.reml)
+            minima = self._search(pooled, counts)
+            fits = self._fits(minima, *pooled.solution(minima.parameters))
+        else:
             weights = training_rows(folds) * self._weights
             products = CrossProducts.of(self.design, self.X, self._response, weights)
             objective = LinearObjective(self.design, products, counts, self.reml)
-        else:
-            objective = PooledObjective(self._pool, folds.held, self.reml)
-        parameters, hessian = self._start
-        inverses = positive_inverse(hessian) * (self.n / counts)[:, None, None]
-        minima = search(objective, Start(np.tile(parameters, (len(folds), 1)), inverses))
-        solution = objective.solution(minima.parameters)
-        profile = solution.profile
-        return Fits(
-            profile.coefficients + self._origin,
-            minima.parameters,
-            profile.scale,
-            minima.converged & self._keeps_digits(profile.scale / 100),
-            cache(lambda: solution.effects),
-            getattr(solution, "held_effects", None),
-        )
+            minima = self._search(objective, counts)
+            found = objective.solution(minima.parameters)
+            fits = self._fits(minima, found.profile, lambda: found.effects, None, found.uncertainty)
+        return fits._replace(converged=fits.converged & self._keeps_digits(fits.scale / 100))
+
+    def _fits(self, minima: Minima, profile: Profile, *effects: Any) -> Fits:
+        coefficients = profile.coefficients + self._origin
+        return Fits(coefficients, minima.parameters, profile.scale, minima.converged, *effects)
+
+    def uncertainty(self, codes: Sequence[Array], columns: Sequence[Array]) -> Array:
+        """The variance of other rows' effects, given all rows, over the levels that were seen.
+
+        Args:
+            codes: For each factor, the rows' levels, or -1 for a level not seen.
+            columns: For each factor, the rows' columns, as the user's formula gives them.
+        """
+        design, groupings = self.design, self.design.groupings
+        # An unseen level borrows a code from a related row, so that nested factors stay nested.
+        related = np.zeros(len(codes[0]), dtype=np.intp)
+        for place in np.argsort([each.levels for each in groupings]):
+            first_rows = np.unique(groupings[place].codes, return_index=True)[1]
+            related = np.where(codes[place] < 0, related, first_rows[codes[place]])
+        extended = []
+        for each, own, Z in zip(groupings, codes, columns, strict=True):
+            more = np.where(own[:, None] < 0, 0, np.nan_to_num(Z) @ each.transform)
+            every = np.append(each.codes, np.where(own < 0, each.codes[related], own))
+            extended.append(each._replace(codes=every, columns=np.vstack([each.columns, more])))
+        # The rows join the design with no weight.
+        joint, fits = RandomDesign(extended, like=design), self.full.fits
+        products = joint.products(np.pad(self._weights, [(0, len(related)), (0, 0)]))
+        system = factorise(joint, products, joint.roots(fits.parameters))
+        return system.variances()[self.n :, 0] * fits.scale[0]

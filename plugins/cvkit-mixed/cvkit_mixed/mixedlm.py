@@ -20,7 +20,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
     model = result.model
     if type(model).__name__ != "MixedLM" or model.fe_pen is not None or result.cov_pen is not None:
         return None
-    fit = kit.StatsmodelsFit.of(result, data)
+    fit = kit.StatsmodelsFit.of(result, data, names=model.exog_names[: model.k_fe])
     members = [np.asarray(model.row_indices[label]) for label in model.group_labels]
     found = [_group_factor(result, members, fit.predictors.sample)] if model.k_re else []
     found += [_component(model.exog_vc, place, members) for place in range(model.k_vc)]
@@ -95,9 +95,9 @@ def _group_column(frame: pd.DataFrame, labels: pd.Index, codes: Array, hint: str
     """The column that holds the groups. statsmodels keeps only their values."""
     for name in sorted(frame.columns.unique(), key=lambda name: name != hint):
         column = frame[name]
-        if column.ndim == 1 and str(column.iloc[-1]) == str(labels[codes[-1]]):
-            if np.array_equal(labels.get_indexer(column), codes):
-                return name
+        likely = column.ndim == 1 and str(column.iloc[-1]) == str(labels[codes[-1]])
+        if likely and np.array_equal(labels.get_indexer(column), codes):
+            return name
     return None
 
 

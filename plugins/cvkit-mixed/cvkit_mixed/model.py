@@ -12,7 +12,13 @@ from cvkit import ModelInfo, kit
 from cvkit.kit import Array
 from cvkit_mixed.estimator import MixedEstimator, per_row
 from cvkit_mixed.families import Family
-from cvkit_mixed.terms import FormulaColumns, RandomFactor, random_factors, read_terms
+from cvkit_mixed.terms import (
+    FormulaColumns,
+    RandomFactor,
+    random_factors,
+    read_terms,
+    with_terms_last,
+)
 
 
 class MixedModel(kit.MatrixModel):
@@ -124,6 +130,7 @@ def read_rows(formula: str, data: Any, family: Family, **per_row_values: Any) ->
             f"The formula {formula!r} needs a response, one ~, balanced brackets and some terms, "
             "as in 'y ~ x + (1 | group)'."
         )
+    formula = with_terms_last(formula)
     terms, given = read_terms(formula), {k: v for k, v in per_row_values.items() if v is not None}
     values = {name: per_row(value, frame, name) for name, value in given.items()}
     complete = np.ones(len(frame), dtype=bool)
@@ -149,13 +156,23 @@ def read_rows(formula: str, data: Any, family: Family, **per_row_values: Any) ->
         )
         random = [t.predictors for f in factors for t in f.terms if isinstance(t, FormulaColumns)]
         for each in (predictors, *random):
-            complete[rows] &= _present(each.matrix, each.names, frame.index[rows])
+            complete[rows] &= _usable(each, frame.index[rows])
         if complete.sum() == len(rows):
             break
 
     cases = _cases(response, responses[rows], family, {k: v[rows] for k, v in values.items()})
     sources = {name: value if isinstance(value, str) else None for name, value in given.items()}
     return Rows(formula, response, predictors, factors, family, cases, sources, classes)
+
+
+def _usable(predictors: kit.Predictors, index: pd.Index) -> Array:
+    """The rows to keep. One missing value can spoil all that a term learns, so those go first."""
+    present = _present(predictors.matrix, predictors.names, index)
+    if present.all():
+        return present
+    read = {c for factor in predictors.layout.factors.values() for c in factor.expression.columns}
+    usable = present | predictors.sample.data[list(read)].notna().all(axis=1).to_numpy()
+    return present if usable.all() else usable
 
 
 def _present(values: Array, names: Any, index: pd.Index) -> Array:
@@ -198,9 +215,9 @@ def _evaluated(code: str, sample: kit.Sample) -> pd.Series:
     names = kit.names_in(code)
     if code.isidentifier() and code not in sample.data.columns:
         raise kit.unknown_column(code, sample.data, "The response")
-    if names and code in (names[0], f"Q('{names[0]}')", f'Q("{names[0]}")'):
-        if names[0] in sample.data.columns:
-            return sample.data[names[0]].infer_objects()
+    plain = names and code in (names[0], f"Q('{names[0]}')", f'Q("{names[0]}")')
+    if plain and names[0] in sample.data.columns:
+        return sample.data[names[0]].infer_objects()
     whole = code if code.startswith("C(") else f"I({code})"
     predictors = kit.Predictors.from_formula(f"~ {whole}", sample)
     (factor,) = predictors.layout.factors

@@ -24,6 +24,9 @@ class Fits(NamedTuple):
         converged: (m,).
         effects: Gives the modes of the random effects, (m, 1, Q).
         held_effects: With one factor, those of each held-out row's level, if they come cheaper.
+        uncertainty: For a normal response: given a block of rows, (m, rows), the variance of
+            each row's effects given the training rows, relative to ``scale``.
+        held_uncertainty: With ``held_effects``, that of each held-out row.
     """
 
     coefficients: Array
@@ -32,6 +35,8 @@ class Fits(NamedTuple):
     converged: Array
     effects: Callable[[], Array]
     held_effects: Array | None = None
+    uncertainty: Callable[[slice], Array] | None = None
+    held_uncertainty: Array | None = None
 
 
 class FullFit(NamedTuple):

@@ -5,6 +5,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -270,5 +271,13 @@ class MixedResults(Inference):
         values = estimator.predict(self.model.exog, self._estimate, "mean", Effects())
         return pd.Series(values, self._index)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A formula holds compiled code, modules and the user's functions, which pickle refuses.
+        return _revive, (type(self), cloudpickle.dumps(self.template))
+
     def __repr__(self) -> str:
         return f"<{self._estimator.title}: {self.formula}>"
+
+
+def _revive(kind: type[MixedResults], template: bytes) -> MixedResults:
+    return kind(cloudpickle.loads(template))

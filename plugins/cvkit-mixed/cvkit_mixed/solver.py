@@ -36,7 +36,10 @@ class MixedSolver(FoldSolver):
     def __init__(self, problem: Problem, random_effects: bool, new_groups: NewGroups) -> None:
         self.problem = problem
         self.random_effects, self.averages = random_effects, new_groups == "average"
-        self.refits, self.closed_form = problem.on_rows, problem.family.is_gaussian
+        self.refits = problem.on_rows
+        # With effects, the closed form still costs every fold a pass over the groups.
+        cheap = not random_effects or problem.n * problem.design.size < 10**8
+        self.closed_form = problem.family.is_gaussian and cheap
 
     def batch_size(self, folds: Folds) -> int:
         return self.problem.batch_size(folds)
@@ -55,14 +58,14 @@ class MixedSolver(FoldSolver):
         with np.errstate(all="ignore"):
             fits = self.problem.fit_folds(trained)
         if trained is not folds or folds.held is not folds:
-            fits = fits._replace(held_effects=None)
+            fits = fits._replace(held_effects=None, held_uncertainty=None)
         batch = _Batch(self, fits, lost)
         return Solution(
             predict=batch.predict,
             held_out=lambda kind: batch.held_out(kind, folds),
             coefficients=lambda: fits.coefficients @ self.problem.to_design.T,
             declined=declined | ~fits.converged,
-            squared_error=batch.squared_error if self.closed_form else None,
+            squared_error=batch.squared_error if self.problem.family.is_gaussian else None,
         )
 
     def fitted(self, kind: Kind) -> Array:
@@ -138,7 +141,10 @@ class _Batch:
             for slots, each in zip(self._design.slots, self._design.groupings, strict=True):
                 for column, places in zip(each.columns[block].T, slots.T, strict=True):
                     eta += effects.take(places[each.codes[block]], axis=1) * column
-        return self._finish(kind, eta, np.arange(len(eta))[:, None], block)
+        uncertainty = None
+        if self._is_uncertain(kind) and self._fits.uncertainty is not None:
+            uncertainty = self._fits.uncertainty(block)
+        return self._finish(kind, eta, np.arange(len(eta))[:, None], block, uncertainty)
 
     def held_out(self, kind: Kind, folds: Folds) -> Array:
         fits, rows, owner = self._fits, folds.rows, folds.owner
@@ -149,16 +155,29 @@ class _Batch:
                 if effects is None:
                     effects = fits.effects()[owner[:, None], 0, slots[each.codes[rows]]]
                 eta += np.einsum("nq,nq->n", effects, each.columns[rows])
-        return self._finish(kind, eta, owner, rows)
+        uncertainty = None
+        if self._is_uncertain(kind) and fits.uncertainty is not None:
+            uncertainty = fits.held_uncertainty
+            if uncertainty is None:
+                uncertainty = fits.uncertainty(slice(None))[owner, rows]
+        return self._finish(kind, eta, owner, rows, uncertainty)
 
-    def _finish(self, kind: Kind, eta: Array, splits: Array, rows: Rows) -> Array:
+    def _is_uncertain(self, kind: Kind) -> bool:
+        return kind == "log_density" and self._solver.random_effects
+
+    def _finish(
+        self, kind: Kind, eta: Array, splits: Array, rows: Rows, uncertainty: Array | None
+    ) -> Array:
         problem, outcome = self._problem, self._problem.outcome.take(rows)
-        eta += outcome.offset
-        matters = kind == "log_density" or not problem.family.is_gaussian
+        scale, variance = self._fits.scale[splits], None
         with np.errstate(all="ignore"):  # a declined split may hold anything
-            variance = self._variance(splits, rows) if self._solver.averages and matters else None
-            scale = self._fits.scale[splits] * problem.unit_weight
-            return problem.family.predict(kind, eta, variance, outcome, scale)
+            if uncertainty is not None:  # for a level not seen, it holds the level's whole variance
+                unseen = None if self._solver.averages else self._variance(splits, rows)
+                variance = uncertainty * scale - (0 if unseen is None else unseen)
+            elif self._solver.averages and problem.family.needs_variance(kind):
+                variance = self._variance(splits, rows)
+            eta += outcome.offset
+            return problem.family.predict(kind, eta, variance, outcome, scale * problem.unit_weight)
 
     def _variance(self, splits: Array, rows: Rows) -> Array | None:
         """The variance of the effects that each split does not use for each row, if any."""

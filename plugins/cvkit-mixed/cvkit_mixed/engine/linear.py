@@ -4,6 +4,7 @@ With ``V = inv(W) + Z L L' Z'`` and ``r`` the generalised residual sum of square
 ``log det M + n log r`` up to a constant. REML adds ``log det X' inv(V) X``, and has ``n - p``.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -126,10 +127,18 @@ class LinearSolution:
         self.deviance = self.system.log_determinant + self.profile.deviance
         self._reml = reml
 
-    @property
+    @cached_property
     def effects(self) -> Array:
         """The modes of the random effects, (m, 1, Q)."""
         return self.system.to_effects(self.profile.residual[:, None] @ self._spherical)
+
+    @cached_property
+    def _variances(self) -> Array:
+        return self.system.variances()
+
+    def uncertainty(self, block: slice) -> Array:
+        """The relative variance of some rows' effects given the training rows, (m, rows)."""
+        return self._variances[block].T
 
     def gradient(self) -> Array:
         """The deviance's gradient in the covariance parameters."""

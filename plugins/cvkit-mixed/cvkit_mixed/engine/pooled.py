@@ -3,7 +3,12 @@
 The deviance is a sum over levels. Every fold shares the sum over all of them, in which levels
 with equal ``Z'WZ`` count as one. It then takes away the levels it touches, and adds what it
 leaves of them. With a random intercept, a fold costs as much as there are distinct group sizes.
+Where very many levels are distinct, a polynomial in the parameters stands in for the shared sum.
 """
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +17,15 @@ from cvkit.kit import Array
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.design import RandomDesign, outer_rows, rows_matrix
 from cvkit_mixed.engine.linear import CrossProducts, Profile
-from cvkit_mixed.engine.search import Objective
+from cvkit_mixed.engine.polynomial import LocalPolynomial, points_needed
+from cvkit_mixed.engine.search import BATCH_CELLS, Objective
+
+_MANY_DISTINCT = 400
+_MOST_ERROR = 1e-6  # of the polynomial, in units of deviance
+
+# The sums over all levels, (m, 1 + (p + 1)^2): of log det M, then of U' C U. With them comes the
+# function that turns weights on those sums into the gradient of the weighted total.
+Sums: TypeAlias = tuple[Array, Callable[[Array], Array]]
 
 
 class Pool:
@@ -52,6 +65,52 @@ class Pool:
             outer += members.T @ outer_rows(flat, flat)
         self.outer = outer.reshape(K, q, width, q, width).transpose(1, 3, 0, 2, 4)
         self.outer = self.outer.reshape(q * q * K, -1)
+        self.polynomial: LocalPolynomial | None = None
+
+    def expand(self, centre: Array, scale: float) -> None:
+        """Fit a polynomial to the sums near the full fit, if that pays and is accurate."""
+        if len(self.multiplicity) > max(_MANY_DISTINCT, points_needed(len(centre))):
+            # A fold moves the parameters by a few times 1 / G.
+            reach = min(0.015, 0.5 / np.sqrt(len(self.kind)))
+            polynomial = LocalPolynomial(self._exact_values, centre, reach)
+            if max(polynomial.errors[0], polynomial.errors[1:].max() / scale) < _MOST_ERROR:
+                self.polynomial = polynomial
+
+    def _parts(self, count: int) -> list[slice]:
+        return list(kit.blocks(count, self.distinct.size, BATCH_CELLS))
+
+    def _exact_values(self, parameters: Array) -> Array:
+        return np.vstack(
+            [self._exact(parameters[part])[0] for part in self._parts(len(parameters))]
+        )
+
+    def _exact(self, parameters: Array) -> Sums:
+        shared = blocks.Blocks(self.distinct, self.design.roots(parameters)[0])
+        quadratic = shared.covariance.reshape(len(parameters), -1) @ self.outer
+
+        def gradient(weights: Array) -> Array:
+            spread = (weights[:, 1:] @ -self.outer.T).reshape(shared.inverse.shape)
+            return self.design.pull_back([shared.gradient(spread, self.multiplicity)], parameters)
+
+        return np.column_stack([shared.log_determinants @ self.multiplicity, quadratic]), gradient
+
+    def sums(self, parameters: Array) -> Sums:
+        """The sums over all levels. The weight on the first must be one."""
+        if (polynomial := self.polynomial) is None:
+            return self._exact(parameters)
+        values, outside = polynomial(parameters), np.flatnonzero(~polynomial.covers(parameters))
+        if len(outside):
+            values[outside] = self._exact_values(parameters[outside])
+
+        def gradient(weights: Array) -> Array:
+            slopes = polynomial.gradient(parameters, weights)
+            for part in self._parts(len(outside)):  # evaluated again, to bound the memory
+                slopes[outside[part]] = self._exact(parameters[outside[part]])[1](
+                    weights[outside[part]]
+                )
+            return slopes
+
+        return values, gradient
 
 
 def touched_levels(design: RandomDesign, held: Folds) -> tuple[Array, Array, Array]:
@@ -68,7 +127,7 @@ class PooledObjective(Objective):
         self.design, self.m, self._pool, self._reml = pool.design, len(held), pool, reml
         self._fold, self._level, self._pair = fold, level, pair = touched_levels(pool.design, held)
         self._place = place = np.arange(len(fold)) - fold.searchsorted(fold)
-        self._counts = held.n - held.sizes
+        self._counts, self._held_rows = held.n - held.sizes, held.rows
         self._fixed = pool.fixed - kit.fold_grams(pool.joined, held, pool.weights)
 
         remains = np.bincount(pair) < pool.sizes[level]
@@ -89,68 +148,63 @@ class PooledObjective(Objective):
             self._own[fold[remains], ..., most + place[remains]] = own[remains]
             self._mixed[fold[remains], ..., most + place[remains]] = mixed[remains]
 
-    def _solve(self, root: Array, folds: Array) -> tuple[blocks.Blocks, blocks.Blocks, Profile]:
-        pool, m, mixed = self._pool, len(folds), self._mixed[folds]
-        shared, own = blocks.Blocks(pool.distinct, root), blocks.Blocks(self._own[folds], root)
-        reduced = self._fixed[folds]
-        reduced -= (shared.covariance.reshape(m, -1) @ pool.outer).reshape(reduced.shape)
-        fitted = blocks.times(own.covariance * self._signs, mixed).reshape(m, len(pool.mixed), -1)
-        reduced -= fitted @ mixed.reshape(fitted.shape).mT
-        return shared, own, Profile(reduced, self._counts[folds], self._reml)
+    def _solve(self, parameters: Array, sums: Array, folds: Array) -> tuple[blocks.Blocks, Profile]:
+        mixed, fixed = self._mixed[folds], self._fixed[folds]
+        own = blocks.Blocks(self._own[folds], self.design.roots(parameters)[0])
+        fitted = blocks.times(own.covariance * self._signs, mixed).reshape(*mixed.shape[:2], -1)
+        reduced = fixed - sums[:, 1:].reshape(fixed.shape) - fitted @ mixed.reshape(fitted.shape).mT
+        return own, Profile(reduced, self._counts[folds], self._reml)
 
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
-        pool, signs, mixed = self._pool, self._signs, self._mixed[folds]
-        shared, own, profile = self._solve(self.design.roots(parameters)[0], folds)
-        deviance = shared.log_determinants @ pool.multiplicity + own.log_determinants @ signs
+        signs, mixed = self._signs, self._mixed[folds]
+        sums, shared_gradient = self._pool.sums(parameters)
+        own, profile = self._solve(parameters, sums, folds)
         sensitivity = profile.sensitivity
-        spread = (sensitivity.reshape(len(folds), -1) @ pool.outer.T).reshape(shared.inverse.shape)
-        gradient = shared.gradient(spread, pool.multiplicity)
         pulled = (sensitivity @ mixed.reshape(*mixed.shape[:2], -1)).reshape(mixed.shape)
-        gradient += own.gradient(np.einsum("miag,mibg->mabg", mixed * signs, pulled), signs)
-        return deviance + profile.deviance, self.design.pull_back([gradient], parameters)
+        in_root = own.gradient(np.einsum("miag,mibg->mabg", mixed * signs, pulled), signs)
+        weights = np.column_stack([np.ones(len(folds)), -sensitivity.reshape(len(folds), -1)])
+        gradient = shared_gradient(weights) + self.design.pull_back([in_root], parameters)
+        return sums[:, 0] + own.log_determinants @ signs + profile.deviance, gradient
 
     def solution(self, parameters: Array) -> "PooledSolution":
         """The model of every training set."""
-        shared, own, profile = self._solve(self.design.roots(parameters)[0], np.arange(self.m))
-        touched = np.zeros((len(self._fold), self.design.leader.width))
+        pool = self._pool
+        own, profile = self._solve(parameters, pool.sums(parameters)[0], np.arange(self.m))
+        leader, fold, level = self.design.leader, self._fold, self._level
+        touched, covariances = np.zeros((len(fold), leader.width)), (own.root @ own.root.mT)[fold]
         if len(self._signs) > self._most:
             totals = np.einsum("mi,miag->mag", profile.residual, self._mixed)
-            effects = blocks.times(own.covariance, totals[:, None])[:, 0]
-            touched = effects[self._fold, :, self._most + self._place]
-        places = (self._fold, self._level)
-        return PooledSolution(self._pool, profile, shared.covariance, places, touched, self._pair)
+            modes = blocks.times(own.covariance, totals[:, None])[:, 0]
+            touched = modes[fold, :, self._most + self._place]
+            covariances = own.covariance[fold, ..., self._most + self._place]
+
+        @cache
+        def covariance() -> Array:
+            every = blocks.Blocks(pool.distinct, own.root).covariance.take(pool.kind, axis=-1)
+            every[fold, ..., level] = covariances
+            return every
+
+        @cache
+        def effects() -> Array:
+            totals = np.tensordot(profile.residual, pool.mixed, 1)
+            modes = blocks.times(covariance(), totals[:, None])
+            modes[fold, 0, :, level] = touched
+            return modes.reshape(self.m, 1, -1)
+
+        def uncertainty(block: slice) -> Array:
+            Z, own = leader.columns[block], covariance().take(leader.codes[block], axis=-1)
+            return np.einsum("na,mabn,nb->mn", Z, own, Z)
+
+        Z = leader.columns[self._held_rows]
+        held = np.einsum("na,nab,nb->n", Z, covariances[self._pair], Z)
+        return PooledSolution(profile, effects, touched[self._pair], uncertainty, held)
 
 
-class PooledSolution:
-    """The models of a batch. Only `effects` costs as much as folds times levels.
+class PooledSolution(NamedTuple):
+    """The models of a batch, in the terms of `Fits`. Only the functions visit every level."""
 
-    Attributes:
-        held_effects: The effects of each held-out row's own level, (rows, q).
-    """
-
-    def __init__(
-        self,
-        pool: Pool,
-        profile: Profile,
-        covariance: Array,
-        places: tuple[Array, Array],
-        touched: Array,
-        pair: Array,
-    ) -> None:
-        self.profile, self.held_effects = profile, touched[pair]
-        self._pool, self._covariance, self._places, self._touched = (
-            pool,
-            covariance,
-            places,
-            touched,
-        )
-
-    @property
-    def effects(self) -> Array:
-        """The modes of the random effects, (m, 1, Q)."""
-        pool, residual = self._pool, self.profile.residual
-        totals = residual @ pool.mixed.reshape(len(pool.mixed), -1)
-        totals = totals.reshape(len(residual), 1, *pool.mixed.shape[1:])
-        effects = blocks.times(self._covariance.take(pool.kind, axis=-1), totals)
-        effects[self._places[0], 0, :, self._places[1]] = self._touched
-        return effects.reshape(len(residual), 1, -1)
+    profile: Profile
+    effects: Callable[[], Array]
+    held_effects: Array
+    uncertainty: Callable[[slice], Array]
+    held_uncertainty: Array

@@ -1,0 +1,100 @@
+"""PQL in other shapes: against MASS, against cold fits, and on bad input."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cvkit
+from cvkit.testing import check_model
+from cvkit_glmm_pql import AR1, glmm_pql, problem
+
+HERE = Path(__file__).parent
+ROWS = pd.read_csv(HERE / "pql_rows.csv")  # shuffled, and with gaps in time
+MASS = json.loads((HERE / "pql_mass.json").read_text())  # from pql_mass.R
+BINOMIAL, POISSON = sm.families.Binomial(), sm.families.Poisson()
+PROBIT = sm.families.Binomial(sm.families.links.Probit())
+MODELS = {
+    "slopes": lambda d: glmm_pql("c ~ x + (x | g)", d, POISSON),
+    "nested": lambda d: glmm_pql("s + I(m - s) ~ x + (1 | a/g)", d, PROBIT),
+    "exposure": lambda d: glmm_pql("c ~ x + (1 | g)", d, POISSON, exposure="m"),
+    "gaps": lambda d: glmm_pql("I(s / m) ~ x + (1 | g)", d, BINOMIAL, AR1("t"), weights="m"),
+    "nested_gaps": lambda d: glmm_pql("c ~ x + (1 | a/g)", d, POISSON, AR1("t")),
+    "slopes_gaps": lambda d: glmm_pql("c ~ x + (x | g)", d, POISSON, AR1("t")),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_matches_mass(name):
+    fit = MODELS[name](ROWS)
+    found = [*fit.params, *fit.bse, fit.residual_sd, getattr(fit, "ar1", 0)]
+    assert found == pytest.approx(MASS[name], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["slopes", "nested", "gaps"])
+def test_promises(name):
+    check_model(MODELS[name](ROWS))
+
+
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 10**6), st.sampled_from(sorted(MODELS)), st.sampled_from([None, "g"]))
+def test_fast_path_equals_cold_fits(seed, name, clusters):
+    rows = ROWS.sample(frac=0.8, random_state=seed)
+    result = cvkit.cv(MODELS[name](rows), k=3, clusters=clusters, seed=seed)
+    assert result.method == "batched refits"
+    for fold, test in enumerate(result.folds):
+        cold = MODELS[name](rows.iloc[result.folds.train(fold)])
+        want = cold.predict(rows.iloc[test], random_effects=clusters is None)
+        assert list(result.predictions.iloc[test]) == pytest.approx(list(want), rel=1e-5)
+
+
+def test_times_two_steps_apart_give_the_root_of_phi():
+    once, twice = MODELS["gaps"](ROWS), MODELS["gaps"](ROWS.assign(t=2 * ROWS.t))
+    assert twice.ar1**2 == pytest.approx(once.ar1, rel=1e-5)
+    assert list(twice.params) == pytest.approx(list(once.params), rel=1e-5)
+
+
+def test_running_out_of_iterations_is_noted(monkeypatch):
+    monkeypatch.setattr(problem, "MOST_ITERATIONS", 1)
+    with pytest.warns(cvkit.CVWarning, match="still changing"):
+        fit = MODELS["slopes"](ROWS)
+    with pytest.warns(cvkit.CVWarning, match=r"still changing.*folds 0, 1"):
+        cvkit.cv(fit, k=2)
+
+
+def test_pickles_and_reaches_workers():
+    fit = MODELS["gaps"](ROWS)
+    again = pickle.loads(pickle.dumps(fit))
+    assert again.summary() == fit.summary() and "ar1 = " in fit.summary()
+    values = [
+        cvkit.cv(fit, k=2, seed=1, criterion="log_score").value,
+        cvkit.cv(again, k=2, seed=1, criterion="log_score", method="refit", n_jobs=2).value,
+    ]
+    assert values[0] == pytest.approx(values[1], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("random", "correlation", "message"),
+    [
+        ("(1 | g)", lambda: "t", "not a correlation structure"),
+        ("(1 | g)", lambda: AR1(np.arange(3)), "name of the column"),
+        ("(1 | g)", lambda: AR1("tt"), "'tt', which is not a column"),
+        ("(1 | g)", lambda: AR1("x"), "counts whole steps"),
+        ("(1 | a)", lambda: AR1("t"), "occurs twice in one level of a"),
+        ("(1 | g) + (1 | m)", lambda: AR1("t"), "m is crossed with g"),
+    ],
+)
+def test_bad_correlations(random, correlation, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        glmm_pql(f"c ~ x + {random}", ROWS, POISSON, correlation())
+
+
+def test_stepwise_is_refused():
+    with pytest.raises(ValueError, match="PQL has no likelihood"):
+        cvkit.cv(MODELS["slopes"](ROWS), select="stepwise")
