@@ -38,7 +38,7 @@ class LaplaceProblem(GeneralisedProblem):
         minima = search(objective)
         with np.errstate(all="ignore"):
             modes = objective.modes(minima.parameters, _FIRST)
-            return minima, modes, objective.information(modes)[0]
+            return minima, modes, objective.precise_information(modes)
 
     def _hessian(self, parameters: Array, central: bool) -> Array:
         _, modes, information = self._optimum

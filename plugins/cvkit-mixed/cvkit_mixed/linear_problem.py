@@ -69,7 +69,7 @@ class LinearProblem(Problem):
             )
         deviance = solution.deviance[0] + profile.constant[0] - np.log(self._weights).sum()
         if self.reml:  # the restricted likelihood depends on the scale of the user's columns
-            deviance -= 2 * np.log(abs(np.linalg.qr(self.to_design, mode="r").diagonal())).sum()
+            deviance -= 2 * np.log(abs(np.linalg.qr(self.to_design).R.diagonal())).sum()
         fits = self._fits(minima, profile, effects.copy, None, self._uncertainty_of_all)
         return FullFit(fits, profile.scale[0] * profile.unscaled[0], -deviance / 2)
 

@@ -47,7 +47,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
 
     own = MixedModel(kit.Specification(fit.predictors, estimator, fit.formula, fit.response))
     info = own.describe("MixedLM")
-    fields = {"groups": info.groups, "standalone": info.standalone}
+    fields: dict[str, Any] = {"groups": info.groups, "standalone": info.standalone}
     return fit.describe(estimator, estimate, stopped_short=stopped_short, settle=settle, **fields)
 
 

@@ -184,7 +184,7 @@ def _present(values: Array, names: Any, index: pd.Index) -> Array:
             f"{names[column]} is infinite in row {index[row]}, so the model cannot be fitted. "
             "Mend or drop that row."
         )
-    return ~np.isnan(values).any(axis=1)
+    return np.isnan(values).sum(axis=1) == 0
 
 
 def _response(

@@ -262,7 +262,11 @@ class MixedResults(Inference):
             offset: That of the new rows, unless it is in the column that the fit used.
             exposure: Likewise.
         """
-        options = {"random_effects": random_effects, "new_groups": new_groups, "which": which}
+        options: dict[str, Any] = {
+            "random_effects": random_effects,
+            "new_groups": new_groups,
+            "which": which,
+        }
         if data is not None:
             return self.template.full.predict(data, offset=offset, exposure=exposure, **options)
         if offset is not None or exposure is not None:

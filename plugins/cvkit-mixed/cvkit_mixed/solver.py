@@ -89,7 +89,7 @@ class MixedSolver(FoldSolver):
         for matrix in matrices:
             # The leverage that a split holds out bounds its share of any one direction.
             leverage = np.einsum("np,np->n", *[matrix[held.rows]] * 2) / problem.n
-            for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_SHARE):
+            for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_SHARE).tolist():
                 part = matrix[held.test(split)]
                 unfit[split] |= (
                     np.linalg.eigvalsh(part.T @ part)[-1] > (1 - _LEAST_SHARE) * problem.n

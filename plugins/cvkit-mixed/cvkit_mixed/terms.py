@@ -22,7 +22,7 @@ class Term(NamedTuple):
 
 
 def with_terms_last(formula: str) -> str:
-    """Rewrite ``y ~ (1 | g) - 1`` as ``y ~ 1 - 1 + (1 | g)``, where + alone sets the term apart."""
+    """Move random-effect terms behind any that are subtracted, as in ``y ~ (1 | g) - 1``."""
     response, right = kit.split(formula, "~")
     fixed, random, removes = "1", [], False
     for piece in kit.split(right, "+"):

@@ -193,3 +193,13 @@ def test_too_many_crossed_levels_are_refused_before_allocating():
 def test_the_entry_point_is_light():
     code = "import sys, cvkit_mixed.plugin; print({'scipy', 'statsmodels'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.filterwarnings("error")
+def test_huge_counts_are_as_good_as_seeing_the_effects(frame):
+    rng = np.random.default_rng(1)
+    effects = pd.Series(rng.normal(22, 2, 15))
+    frame["c"] = rng.poisson(np.exp(effects[frame.g].to_numpy() + frame.x))
+    fit = glmm("c ~ x + (1 | g)", frame, POISSON)
+    assert list(fit.params) == pytest.approx([effects.mean(), 1], rel=1e-4)
+    assert fit.bse["Intercept"] == pytest.approx(effects.sem(ddof=0), rel=1e-3)

@@ -96,10 +96,8 @@ def test_log_score_by_cases_is_the_conditional_normal_density(method):
     V = cold.scale * np.eye(len(frame))
     for name, covariance in cold.cov_re.items():
         V += covariance.iloc[0, 0] * np.equal.outer(*[frame[name].to_numpy()] * 2)
-    fixed, gain = (
-        cold.predict(frame, random_effects=False),
-        np.linalg.solve(V[train][:, train], V[train][:, test]).T,
-    )
+    fixed = cold.predict(frame, random_effects=False)
+    gain = np.linalg.solve(V[train][:, train], V[train][:, test]).T
     mean = fixed[test] + gain @ (frame.y - fixed)[train]
     sd = np.sqrt(np.diag(V[test][:, test] - gain @ V[train][:, test]))
     assert_allclose(result.losses[test], -stats.norm.logpdf(frame.y[test], mean, sd), rtol=1e-6)

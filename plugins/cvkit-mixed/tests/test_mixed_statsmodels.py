@@ -52,6 +52,7 @@ def test_it_is_the_same_model(frame, structure):
         assert [got.value, got.adjusted] == pytest.approx([want.value, want.adjusted], rel=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:ConvergenceWarning")
 @pytest.mark.parametrize("structure", ["(1 | g)", "(x | g)", "(C(part) | g)"])
 def test_a_function_that_returns_one(frame, structure):
     through = cvkit.cv(FITS[structure], frame, response="y", k=2, seed=0)

@@ -138,7 +138,7 @@ class RandomDesign:
         roots = self.roots(parameters)
         for root, each, first in zip(roots, self.groupings, self._cuts, strict=False):
             nudge = ((each.free | each.free.T) + np.eye(each.width)) * self._units[first] / 20
-            root[...] = np.linalg.qr((root + nudge).mT, mode="r").mT
+            root[...] = np.linalg.qr((root + nudge).mT).R.mT
         return self.parameters(roots)
 
     def entries(self, parameters: Array) -> Array:

@@ -43,8 +43,9 @@ class Expansion:
         third = np.empty((k, k, k))
         third[np.diag_indices(k)] = ahead + behind
         third[first, second] = third[second, first] = between - ahead[first] - ahead[second]
-        self._third = sum(third.transpose(order) for order in permutations(range(3)))
-        self._third /= 6 * _SPACING**2
+        self._third = np.zeros((k, k, k))
+        for order in permutations(range(3)):
+            self._third += third.transpose(order) / (6 * _SPACING**2)
 
         # How far one standard error can move a row's predictor, or a covariance parameter.
         own = objective.design.n_parameters

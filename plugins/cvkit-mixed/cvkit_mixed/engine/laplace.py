@@ -219,6 +219,15 @@ class LaplaceObjective(Objective):
         products = CrossProducts.of(self.design, self.rows.X, np.zeros((1, 1)), weight)
         return eliminate(system, products)[1][:, :-1, :-1]
 
+    def precise_information(self, modes: Modes) -> Array:
+        """The same for one training set, as a sum of squares: huge counts ruin the difference."""
+        (weight, system), X = self._expected(modes), self.rows.X
+        spherical = system.solve(
+            system.to_spherical((self.design.transposed @ (weight * X)).T[None])
+        )
+        unexplained = X - self.design.matrix @ system.to_effects(spherical)[0].T
+        return weighted_grams(unexplained, weight)[0] + spherical[0] @ spherical[0].T
+
     def start_at(self, own: Array, folds: Array) -> tuple[Evaluate, Start]:
         weights, k = self._all_weights.take(folds, axis=1), self.design.n_parameters
         fresh = LaplaceObjective(self.design, self.rows, weights)

@@ -44,7 +44,7 @@ class LocalPolynomial:
 
     def covers(self, points: Array) -> Array:
         """Which points are inside the box."""
-        return (abs(points - self._centre) <= self._reach).all(axis=1)
+        return abs(points - self._centre).max(axis=1) <= self._reach
 
     def __call__(self, points: Array) -> Array:
         return self._level + self._terms(points, self._powers) @ self._coefficients
