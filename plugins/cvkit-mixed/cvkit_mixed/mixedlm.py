@@ -1,6 +1,6 @@
 """statsmodels' MixedLM, restated for the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from cvkit.kit import Array
 from cvkit_mixed.estimator import Linear
 from cvkit_mixed.families import Family
 from cvkit_mixed.model import MixedModel
-from cvkit_mixed.terms import RandomFactor, StoredColumns
+from cvkit_mixed.terms import RandomFactor, StoredColumns, level_keys
 
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
@@ -21,9 +21,15 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
     if type(model).__name__ != "MixedLM" or model.fe_pen is not None or result.cov_pen is not None:
         return None
     fit = kit.StatsmodelsFit.of(result, data, names=model.exog_names[: model.k_fe])
+    sample, labels = fit.predictors.sample, pd.Index(model.group_labels)
     members = [np.asarray(model.row_indices[label]) for label in model.group_labels]
-    found = [_group_factor(result, members, fit.predictors.sample)] if model.k_re else []
-    found += [_component(model.exog_vc, place, members) for place in range(model.k_vc)]
+    codes = np.empty(len(model.endog), dtype=np.intp)
+    codes[np.concatenate(members)] = np.arange(len(members)).repeat([len(m) for m in members])
+    column = _group_column(sample.data, labels, codes, model.data.exog_re_names[:1])
+    name, groups = ("its groups", None) if column is None else (str(column), (column,))
+    main = RandomFactor(name, groups, codes, labels, ())
+    found = [_group_effects(result, main, sample)] if model.k_re else []
+    found += [_component(model.exog_vc, k, main, members, sample) for k in range(model.k_vc)]
     factors = tuple(each for each in found if each and 1 < len(each.labels) < len(model.endog))
     if len(factors) < len(found) or not _all_else_free(getattr(result, "freepat", None)):
         return None
@@ -67,7 +73,7 @@ def _same_variances(result: Any, state: Any) -> bool:
     return bool(np.mean(gap / total) < 0.01)
 
 
-def _group_factor(result: Any, members: list[Array], sample: kit.Sample) -> RandomFactor | None:
+def _group_effects(result: Any, main: RandomFactor, sample: kit.Sample) -> RandomFactor | None:
     """The effects of ``groups`` and ``re_formula``: all correlated, or else none."""
     model, pattern = result.model, getattr(result, "freepat", None)
     Z, q = np.array(model.exog_re, dtype=float), model.k_re
@@ -78,22 +84,19 @@ def _group_factor(result: Any, members: list[Array], sample: kit.Sample) -> Rand
             return None
         parts = [[column] for column in range(q)]
 
-    codes, labels = np.empty(len(Z), dtype=np.intp), pd.Index(model.group_labels)
-    codes[np.concatenate(members)] = np.arange(len(members)).repeat([len(m) for m in members])
     names = [str(name) for name in model.data.exog_re_names]
-    terms = []
-    for part in parts:
-        own = tuple(names[column] for column in part)
-        reads = frozenset(column for name in own for column in kit.names_in(name))
-        terms.append(StoredColumns(Z[:, part], own, _Rebuilder(Z[:, part], own, sample), reads))
-    column = _group_column(sample.data, labels, codes, names[0])
-    name = "its groups" if column is None else str(column)
-    return RandomFactor(name, None if column is None else (column,), codes, labels, terms)
+    terms = [_stored(Z[:, part], tuple(names[c] for c in part), sample) for part in parts]
+    return replace(main, terms=terms)
 
 
-def _group_column(frame: pd.DataFrame, labels: pd.Index, codes: Array, hint: str) -> Any:
+def _stored(values: Array, names: tuple[str, ...], sample: kit.Sample) -> StoredColumns:
+    reads = frozenset(column for name in names for column in kit.names_in(name))
+    return StoredColumns(values, names, _Rebuilder(values, names, sample), reads)
+
+
+def _group_column(frame: pd.DataFrame, labels: pd.Index, codes: Array, hints: list[str]) -> Any:
     """The column that holds the groups. statsmodels keeps only their values."""
-    for name in sorted(frame.columns.unique(), key=lambda name: name != hint):
+    for name in sorted(frame.columns.unique(), key=lambda name: name not in hints):
         column = frame[name]
         likely = column.ndim == 1 and str(column.iloc[-1]) == str(labels[codes[-1]])
         if likely and np.array_equal(labels.get_indexer(column), codes):
@@ -101,7 +104,9 @@ def _group_column(frame: pd.DataFrame, labels: pd.Index, codes: Array, hint: str
     return None
 
 
-def _component(spec: Any, place: int, members: list[Array]) -> RandomFactor | None:
+def _component(
+    spec: Any, place: int, main: RandomFactor, members: list[Array], sample: kit.Sample
+) -> RandomFactor | None:
     """A variance component. If each row has one entry, its columns are the levels of a factor."""
     n = sum(map(len, members))
     keys, values, first = np.empty(n, dtype=np.intp), np.zeros((n, 1)), 0
@@ -112,9 +117,20 @@ def _component(spec: Any, place: int, members: list[Array]) -> RandomFactor | No
         keys[rows], values[rows, 0] = first + abs(matrix).argmax(axis=1), matrix.sum(axis=1)
         first += matrix.shape[1]
     labels, codes = np.unique(keys, return_inverse=True)
-    name = str(spec.names[place])
-    columns = StoredColumns(values, (name,), _Rebuilder(values, (name,), None))
-    return RandomFactor(name, None, codes, pd.Index(labels), [columns])
+
+    # A column named C(class)[a]:x gives the levels of class within each group a slope on x.
+    parts = kit.split(str(next(iter(spec.colnames[place][0]), "")), ":")
+    slope = ":".join(part for part in parts if not part.endswith("]")) or "Intercept"
+    inner = [c for part in parts for c in kit.names_in(part.rpartition("[")[0]) if c in sample.data]
+    terms = [_stored(values, (slope,), sample)]
+    factor = RandomFactor(str(spec.names[place]), None, codes, pd.Index(labels), terms)
+    if main.groups is None:
+        return factor
+    groups = tuple(dict.fromkeys([*main.groups, *inner]))
+    named_codes, named = level_keys(sample.data, groups).factorize()
+    if not np.array_equal(named_codes, pd.factorize(codes)[0]):
+        return factor
+    return replace(factor, groups=groups, codes=named_codes, labels=named)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +139,7 @@ class _Rebuilder:
 
     values: Array
     names: tuple[str, ...]
-    sample: kit.Sample | None
+    sample: kit.Sample
 
     def __call__(self, frame: pd.DataFrame) -> Array:
         pairs = zip(self.values.T, self.names, strict=True)
@@ -132,18 +148,16 @@ class _Rebuilder:
     def _column(self, values: Array, name: str, frame: pd.DataFrame) -> Array:
         if (values == values[0]).all():
             return np.full(len(frame), values[0])
-        if self.sample is not None:
-            # A level or a spline's column is named by its term and a suffix in square brackets.
-            term = ":".join(part.rpartition("[")[0] or part for part in kit.split(name, ":"))
-            for formula in (f"~ {term}", f"~ 0 + {term}"):
-                try:
-                    found = kit.Predictors.from_formula(formula, self.sample)
-                except ValueError:
-                    continue
-                for place in np.flatnonzero(np.isclose(found.matrix, values[:, None]).all(axis=0)):
-                    return found.assemble(found.values(frame, found.states, True), len(frame))[
-                        :, place
-                    ]
+        # A level or a spline's column is named by its term and a suffix in square brackets.
+        term = ":".join(part.rpartition("[")[0] or part for part in kit.split(name, ":"))
+        for formula in (f"~ {term}", f"~ 0 + {term}"):
+            try:
+                found = kit.Predictors.from_formula(formula, self.sample)
+            except ValueError:
+                continue
+            if (same := np.isclose(found.matrix, values[:, None]).all(axis=0)).any():
+                matrix = found.assemble(found.values(frame, found.states, True), len(frame))
+                return matrix[:, np.argmax(same)]
         raise ValueError(
             f"The fit does not record how its random-effect column {name!r} was made, so it "
             "cannot be made for new rows. Fit the model with cvkit_mixed.lmm()."

@@ -163,10 +163,11 @@ class RandomFactor:
                     f"The rows to predict lack the grouping column {column!r}. Add it, or pass "
                     "random_effects=False to predict for new groups."
                 )
-        return self.labels.get_indexer(_keys(frame, self.groups))
+        return self.labels.get_indexer(level_keys(frame, self.groups))
 
 
-def _keys(frame: pd.DataFrame, groups: Sequence[str]) -> pd.Index:
+def level_keys(frame: pd.DataFrame, groups: Sequence[str]) -> pd.Index:
+    """Each row's combination of the grouping columns."""
     if len(groups) > 1:
         return pd.MultiIndex.from_frame(frame[list(groups)])
     return pd.Index(frame[groups[0]], tupleize_cols=False)
@@ -191,7 +192,7 @@ def random_factors(terms: Sequence[Term], sample: kit.Sample) -> tuple[RandomFac
     factors = []
     for own in gathered.values():
         groups = tuple(dict.fromkeys(own[0].groups))
-        codes, labels = _keys(sample.data, groups).factorize(sort=True)
+        codes, labels = level_keys(sample.data, groups).factorize(sort=True)
         columns = [term_columns(term.columns, sample) for term in own]
         factor = RandomFactor(":".join(groups), groups, codes, labels.set_names(groups), columns)
         if repeated := {name for name in factor.names if factor.names.count(name) > 1}:

@@ -53,7 +53,7 @@ def test_it_is_the_same_model(frame, structure):
 
 
 @pytest.mark.filterwarnings("ignore:ConvergenceWarning")
-@pytest.mark.parametrize("structure", ["(1 | g)", "(x | g)", "(C(part) | g)"])
+@pytest.mark.parametrize("structure", FITS)
 def test_a_function_that_returns_one(frame, structure):
     through = cvkit.cv(FITS[structure], frame, response="y", k=2, seed=0)
     direct = cvkit.cv(FITS[structure](frame), k=2, seed=0)

@@ -222,6 +222,8 @@ class LaplaceObjective(Objective):
     def precise_information(self, modes: Modes) -> Array:
         """The same for one training set, as a sum of squares: huge counts ruin the difference."""
         (weight, system), X = self._expected(modes), self.rows.X
+        if not X.size:
+            return np.zeros((0, 0))
         spherical = system.solve(
             system.to_spherical((self.design.transposed @ (weight * X)).T[None])
         )
