@@ -155,6 +155,6 @@ def r_loop(
             (folder / "loop.R").write_text(script)
             subprocess.run(["Rscript", "loop.R"], cwd=folder, check=True, capture_output=True)
             seconds, *predictions = np.genfromtxt(folder / "answer.csv")
-        return Timed(seconds, np.array(predictions))
+        return Timed(float(seconds), np.array(predictions))
 
     return run

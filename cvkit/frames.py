@@ -34,6 +34,20 @@ def by_position(frame: pd.DataFrame) -> pd.DataFrame:
     return frame if is_positional(frame.index) else frame.reset_index(drop=True)
 
 
+def locate(index: pd.Index, data: pd.DataFrame, needed: Array | None = None) -> Array:
+    """The positions in ``data`` of the rows with these labels; -1 for an absent, unneeded row."""
+    if index.equals(data.index):
+        return np.arange(len(data))
+    if data.index.is_unique:
+        places = data.index.get_indexer(index)
+        if (places if needed is None else places[needed]).min() >= 0:
+            return places
+    raise ValueError(
+        f"data has {len(data):,} rows, among which the {len(index):,} that the model was fitted "
+        "to cannot be found by their index. Pass the frame that the model was fitted to."
+    )
+
+
 def unknown_column(name: Any, frame: pd.DataFrame, argument: str) -> ValueError:
     """The error for a column that a frame lacks."""
     names = [str(column) for column in frame.columns]

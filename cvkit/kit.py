@@ -4,7 +4,7 @@ from cvkit.arrays import Array, Rows, blocks
 from cvkit.criteria import name_of
 from cvkit.formulas.predictors import Predictors
 from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, quote, split
-from cvkit.frames import Sample, as_floats, as_frame, by_position, unknown_column
+from cvkit.frames import Sample, as_floats, as_frame, by_position, locate, unknown_column
 from cvkit.levels import Levels, average_over_levels
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
@@ -70,6 +70,7 @@ __all__ = [
     "inflation",
     "largest_growth",
     "listing",
+    "locate",
     "made_positive",
     "maximise",
     "most_probable",

@@ -10,7 +10,7 @@ from support import cycle, loop
 from zoo import ZOO
 
 import cvkit
-from cvkit.testing import BrokenPromise, check_model
+from cvkit.testing import check_model
 
 pytestmark = pytest.mark.parametrize("name", ZOO)
 
@@ -55,7 +55,11 @@ def test_log_score_is_the_models_own_likelihood(name):
         (refitted.value, refitted.adjusted), 1e-6
     )
     # statsmodels scores a least-squares fit at the ML variance, and dependent rows jointly.
-    if not name.startswith(("ols", "wls", "gls", "glm-gaussian", "gee", "mixed")):
+    gaussian = name.startswith(("ols", "wls", "gls", "glm-gaussian")) or name in (
+        "gam",
+        "gam-cyclic",
+    )
+    if not gaussian and not name.startswith(("gee", "mixed")):
         assert result.full == pytest.approx(-fit.llf / len(data), rel=1e-6)
     else:
         assert result.full < result.value
@@ -72,8 +76,4 @@ def test_a_pickled_result_is_whole(name):
 
 def test_keeps_every_promise(name):
     animal, _, fit = fitted(name)
-    if name.startswith("gee-ar-grid"):  # its correlation follows the order of the rows
-        with pytest.raises(BrokenPromise, match="Refitting all rows"):
-            check_model(fit, plugin="statsmodels")
-    else:
-        check_model(fit, plugin="statsmodels", rtol=max(animal.rtol, 1e-4 * (name == "logit-l1")))
+    check_model(fit, plugin="statsmodels", rtol=animal.rtol)

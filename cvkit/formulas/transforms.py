@@ -22,7 +22,7 @@ def untrained(function: Any, code: str) -> Callable[..., Any]:
     """A fresh copy of a function that `learns`. ``code`` is the call, for notes."""
     origin = getattr(function, "__patsy_stateful_transform__", function)
     if origin.__module__ in ("patsy.splines", "formulaic.transforms.basis_spline"):
-        return _Spline(code)
+        return _Spline(code, origin.__module__ == "patsy.splines")
     if origin.__module__ == "patsy.state" and origin.__name__ == "Standardize":
         return _Standardize()
     return partial(function, _state={}) if origin is function else _Memorised(origin())
@@ -57,8 +57,9 @@ class _Standardize:
 class _Spline:
     """``bs``, continuing its end polynomials where both engines would raise."""
 
-    def __init__(self, code: str) -> None:
-        self._code = code
+    def __init__(self, code: str, patsy: bool) -> None:
+        self._code, self._patsy = code, patsy
+        self._void = False
         self._basis: Any = None
 
     def __call__(
@@ -82,6 +83,8 @@ class _Spline:
                 inside = np.sort(known[(known >= lower) & (known <= upper)])
                 places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
                 knots = np.interp(places, np.arange(len(inside)), inside)
+            # With a knot on its upper bound, patsy's basis vanishes there: that is the user's model.
+            self._void = self._patsy and bool((np.asarray(knots) == upper).any())
             self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)
         lower, upper = self._basis.t[[0, -1]]
         beyond = (values < lower) | (values > upper)
@@ -94,7 +97,9 @@ class _Spline:
                 f"{self._code} is extrapolated beyond its training range, "
                 "by continuing its end polynomials."
             )
-        return self._basis(values)
+        return (
+            self._basis(values) * (values != upper)[:, None] if self._void else self._basis(values)
+        )
 
 
 def _basis(knots: Array, lower: float, upper: float, degree: int, intercept: bool) -> Any:

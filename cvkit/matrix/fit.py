@@ -162,13 +162,14 @@ class MatrixFit:
         frame = predictors.sample.data.take(where) if frame is None else frame.take(odd)
         absent = np.any([each.absent for each in self._levels(frame, new).values()], axis=0)
         absent = np.broadcast_to(absent, len(odd))
-        if not (absent.all() or self.standalone):
+        undetermined = ~absent & ~np.isnan(X[odd]).any(axis=1)
+        if undetermined.any() and not self.standalone:
             note(
                 "Some held-out rows combine values that no training row does, such as an empty "
                 "cell of an interaction. The training rows do not determine their predictions, "
                 "which use the coefficients of least norm.",
                 warn=True,
-                rows=[] if new else where[~absent].tolist(),
+                rows=[] if new else where[undetermined].tolist(),
             )
         if absent.any():
             frame, odd = frame[absent], odd[absent]

@@ -11,7 +11,7 @@ from cvkit.arrays import Array
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import unwrapped
 from cvkit.formulas.predictors import Predictors, edited_error
-from cvkit.frames import Sample, as_floats, as_frame
+from cvkit.frames import Sample, as_floats, as_frame, locate
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import Specification
 from cvkit.matrix.model import MatrixModel
@@ -52,11 +52,7 @@ class StatsmodelsFit(NamedTuple):
     ) -> "StatsmodelsFit":
         """Read a result. The keywords override what is found on its model."""
         model = result.model
-        if model.endog is None:
-            raise ValueError(
-                "This fit's data were cleared by remove_data(), so it cannot be refitted. "
-                "Fit the model again, and pass that fit."
-            )
+        cls.refuse_if_cleared(result)
         exog = model.exog if exog is None else exog
         exog = np.empty((len(model.endog), 0)) if exog is None else np.asarray(exog, dtype=float)
         if names is None:  # some classes add other parameters' names to exog_names
@@ -67,14 +63,13 @@ class StatsmodelsFit(NamedTuple):
         if spec is None or not hasattr(model.data, "frame"):
             return cls._from_arrays(result, data, exog, [str(name) for name in names])
 
-        frame = as_frame(model.data.frame)
+        frame, source, places = as_frame(model.data.frame), None, None
+        complete = data is not None and frame.columns.isin(data.columns).all()
+        if data is not None and complete and _has_the_rows(model, data):
+            frame, data = data, None  # the way forward for a frame that was edited
         rows = _rows_used(model, len(frame))
-        if data is None or data is model.data.frame:
-            source, places = None, None
-        else:
-            source, places = data, _locate(frame.index, data, rows)
-            if frame.columns.isin(data.columns).all() and (places >= 0).all():
-                frame = data.take(places)  # the way forward for a frame that was edited
+        if data is not None:
+            source, places = data, locate(frame.index, data, rows)
         sample = Sample.of(frame, rows)
         formula = formula if isinstance(formula, str) else _spelled_out(formula)
         try:
@@ -87,6 +82,15 @@ class StatsmodelsFit(NamedTuple):
         return cls(
             result, predictors, formula, response, source, places if rows is None else places[rows]
         )
+
+    @staticmethod
+    def refuse_if_cleared(result: Any) -> None:
+        """Stop if the result no longer has its arrays."""
+        if result.model.endog is None:
+            raise ValueError(
+                "This fit's data were cleared by remove_data(), so it cannot be refitted. "
+                "Fit the model again, and pass that fit."
+            )
 
     @classmethod
     def _from_arrays(
@@ -108,7 +112,7 @@ class StatsmodelsFit(NamedTuple):
 
         labelled = model.data.row_labels is not None
         if data is not None and labelled and not (dropped and len(data) == len(frame) + dropped):
-            rows = _locate(frame.index, data, None)
+            rows = locate(frame.index, data)
         elif data is not None and len(data) != len(frame) + dropped:
             raise ValueError(
                 f"data has {len(data):,} rows, but the model was fitted to arrays of "
@@ -224,25 +228,18 @@ def _refuse_lost_settings(result: Any, estimator: Estimator) -> None:
         )
 
 
+def _has_the_rows(model: Any, frame: pd.DataFrame) -> bool:
+    """Whether a frame has just the rows that the model was given, in their order."""
+    dropped = getattr(model.data, "missing_row_idx", None) or []
+    same_length = len(frame) == len(model.endog) + len(dropped)
+    return same_length and frame.index.delete(dropped).equals(model.data.row_labels)
+
+
 def _rows_used(model: Any, length: int) -> Array | None:
     dropped = getattr(model.data, "missing_row_idx", None) or []
     if length - len(dropped) != len(model.endog):
         raise edited_error(f"it has {length:,} rows, and had {len(model.endog) + len(dropped):,}")
     return np.delete(np.arange(length), dropped) if len(dropped) else None
-
-
-def _locate(index: pd.Index, data: pd.DataFrame, needed: Array | None) -> Array:
-    """The positions in ``data`` of the rows with these labels; -1 for an absent, unneeded row."""
-    if index.equals(data.index):
-        return np.arange(len(data))
-    if data.index.is_unique:
-        places = data.index.get_indexer(index)
-        if (places if needed is None else places[needed]).min() >= 0:
-            return places
-    raise ValueError(
-        f"data has {len(data):,} rows, among which the {len(index):,} that the model was fitted "
-        "to cannot be found by their index. Pass the frame that the model was fitted to."
-    )
 
 
 def _spelled_out(description: Any) -> str:

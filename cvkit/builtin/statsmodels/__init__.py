@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cvkit import MatrixPlugin, ModelInfo, UnsupportedModelError, hookimpl
+from cvkit.kit import StatsmodelsFit
 
 # By exact class: GEE and GLMGam subclass GLM, GLSAR subclasses GLS, and none fits like its parent.
 _RECIPES = {
@@ -49,6 +50,7 @@ class StatsmodelsPlugin(MatrixPlugin):
         recipe = _RECIPES.get(type(inner).__name__) if _is_from_statsmodels(inner) else None
         if recipe is None:
             return None
+        StatsmodelsFit.refuse_if_cleared(model)
         return importlib.import_module(f"{__name__}.{recipe}").describe(model, data)
 
 

@@ -139,6 +139,9 @@ class Marginal(GLMRows):
     def log_likelihood(self, X: Array, estimate: Estimate) -> None:
         return None
 
+    def without_predictors(self) -> Any:
+        return GeneralizedLinear(self.cases, self.family, self.scale)
+
     def native(self, X: pd.DataFrame, y: pd.Series, estimate: Estimate) -> Any:
         return self._native(X, y, estimate.coefficients)
 

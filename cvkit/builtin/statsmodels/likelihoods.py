@@ -20,6 +20,7 @@ from cvkit.kit import (
     Estimate,
     Estimator,
     Kind,
+    Optimum,
     StatsmodelsFit,
     gram,
     made_positive,
@@ -76,7 +77,7 @@ class Surface:
         moved, steps = self._differences(theta)
         return self._totals([(moved(1, k) - moved(-1, k)) / (2 * h) for k, h in enumerate(steps)])
 
-    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+    def derivatives(self, theta: Array, free: Array | None = None) -> tuple[Array, Array]:
         moved, steps = self._differences(theta)
         centre, information = moved(0), np.empty((len(theta), len(theta)))
         designs = [np.broadcast_to(Z, (len(centre), Z.shape[1])) for Z in self.designs]
@@ -91,7 +92,18 @@ class Surface:
             block = designs[j].T * (twist / (-2 * steps[j] * steps[k])) @ designs[k]
             information[self.places[j], self.places[k]] = block
             information[self.places[k], self.places[j]] = block.T
-        return self._totals(slopes), made_positive(information)
+        score = self._totals(slopes)
+        if free is not None:
+            score, information = (
+                score * free,
+                np.where(np.outer(free, free), information, np.diag(~free)),
+            )
+        information = made_positive(information)
+        # A long step could land on the flat beyond an optimum, and never come back.
+        step = solve_symmetric(information, score)
+        moves = zip(self.designs[1:], self.places[1:], steps[1:], strict=True)
+        longest = max((abs(Z @ step[place]).max() / (3e4 * h) for Z, place, h in moves), default=0)
+        return score, information * max(1, longest)
 
 
 class Fitted(NamedTuple):
@@ -122,7 +134,9 @@ class Likelihood(Estimator):
             if theta is not None and (near := self._from_nearby(surface, theta, start)) is not None:  # type: ignore[arg-type]
                 return Estimate(near[:rank], self.density.reported(near[rank:]))
             theta = self._usable_start(surface, theta)
-            best = maximise(surface.height, surface.derivatives, theta, most_steps=200)
+            best = maximise(surface.height, surface.derivatives, theta, most_steps=60)
+            if not best.converged:
+                best = self._with_limits_fixed(surface, best.parameters)
             theta, step = best.parameters, best.step[:rank]
             moving = best.converged and abs(basis.matrix @ step).max() > 0.01
             state = (
@@ -135,6 +149,13 @@ class Likelihood(Estimator):
             best.converged,
             step if moving else None,
         )
+
+    def _with_limits_fixed(self, surface: Surface, theta: Array) -> Optimum:
+        """Go on without the predictors at their limit, whose derivatives are rounding noise."""
+        free = np.ones(len(theta), dtype=bool)
+        for place, eta in zip(surface.places[1:], surface.etas(theta)[1:], strict=True):
+            free[place] = abs(eta).min() < _FLAT
+        return maximise(surface.height, partial(surface.derivatives, free=free), theta)
 
     def _packed(self, estimate: Estimate) -> Array:
         return np.concatenate([estimate.coefficients, self.density.reported(estimate.others, True)])

@@ -19,6 +19,7 @@ from cvkit.kit import (
     Estimator,
     Kind,
     StatsmodelsFit,
+    collecting,
     inflation,
     whiten,
 )
@@ -128,8 +129,9 @@ def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> M
 
     def lost_digits() -> str | None:
         X, weights = fit.predictors.fitted_matrix, estimator.weights
-        replica = WLS(y, X, 1.0 if weights is None else weights)
-        again = replica.fit(method="qr" if hasattr(result.model, "exog_Q") else "pinv")
+        with collecting():
+            replica = WLS(y, X, 1.0 if weights is None else weights)
+            again = replica.fit(method="qr" if hasattr(result.model, "exog_Q") else "pinv")
         if abs(X @ (again.params - params)).max() > 1e-6 * abs(y).max():
             return None
         return (

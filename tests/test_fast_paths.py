@@ -1,0 +1,163 @@
+"""Each fast path against refitting, on generated designs."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from support import has_note
+
+import cvkit
+
+F, L = sm.families, sm.families.links
+pytestmark = pytest.mark.filterwarnings("ignore")
+FOLDS = st.sampled_from([2, 5, 10, 25, "loo"])
+
+
+@st.composite
+def designs(draw, rows=(30, 90)):
+    """A generator, a design with some of the usual troubles, and a tame linear predictor."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    n, p = draw(st.integers(*rows)), draw(st.integers(2, 6))
+    X = rng.normal(size=(n, p))
+    signal = X @ rng.normal(size=p) / (2 * np.sqrt(p))
+    troubles = draw(
+        st.sets(st.sampled_from(["scaling", "collinear", "leverage", "aliased", "far"]))
+    )
+    if "collinear" in troubles:
+        X[:, 1] = X[:, 0] + 10.0 ** -draw(st.integers(2, 5)) * X[:, 1]
+    if "leverage" in troubles:
+        X[0] *= draw(st.sampled_from([10, 100]))
+    if "far" in troubles:
+        X[:, -1] += 1000
+    if "aliased" in troubles:
+        X = np.column_stack([X, X[:, 0] + X[:, -1]])
+    if "scaling" in troubles:
+        X *= 10.0 ** rng.integers(-4, 5, X.shape[1])
+    return rng, sm.add_constant(X), signal
+
+
+def assert_same(fit, tolerance, **options):
+    fast, slow = (cvkit.cv(fit, seed=1, method=method, **options) for method in ("auto", "refit"))
+    size = abs(slow.predictions).clip(lower=slow.predictions.abs().median())
+    assert (abs(fast.predictions - slow.predictions) <= tolerance * size).all()
+    for name in fast.criteria:
+        ours, theirs = fast[name], slow[name]
+        assert (ours.value, ours.adjusted) == pytest.approx(
+            (theirs.value, theirs.adjusted), 10 * tolerance
+        )
+    return fast
+
+
+@given(designs(), FOLDS, st.booleans(), st.booleans())
+def test_least_squares_equals_refitting(design, k, precision, scored):
+    rng, X, signal = design
+    y = 5 + signal + rng.normal(size=len(X))
+    fit = sm.WLS(y, X, rng.uniform(0.1, 10, len(X)) if precision else 1.0).fit()
+    weights = rng.uniform(size=len(X)) if scored else None
+    assert (
+        assert_same(fit, 1e-8, k=k, weights=weights, criterion=["mse", "mae", "log_score"]).method
+        == "exact update"
+    )
+
+
+@given(designs(), FOLDS)
+def test_refitting_equals_an_orthogonal_solve(design, k):
+    rng, X, signal = design
+    y = 5 + signal + rng.normal(size=len(X))
+    result, X = (
+        cvkit.cv(sm.OLS(y, X).fit(), k=k, seed=1, method="refit"),
+        X / np.linalg.norm(X, axis=0),
+    )
+    for j, test in enumerate(result.folds):
+        train = result.folds.train(j)
+        want = X[test] @ np.linalg.lstsq(X[train], y[train], 1e-12)[0]
+        np.testing.assert_allclose(result.predictions[test], want, 1e-6)
+
+
+def simulate(family, rng, signal):
+    if isinstance(family, F.Binomial):
+        return rng.binomial(1, family.fitted(signal))
+    mean = np.exp(1.5 + signal)
+    return rng.gamma(8, mean / 8) if isinstance(family, F.Gamma | F.Gaussian) else rng.poisson(mean)
+
+
+FAMILIES = [
+    F.Binomial(),
+    F.Binomial(L.Probit()),
+    F.Binomial(L.CLogLog()),
+    F.Poisson(),
+    F.Gamma(L.Log()),
+    F.NegativeBinomial(alpha=0.3),
+]
+
+
+@given(designs((120, 160)), FOLDS, st.sampled_from(FAMILIES), st.booleans())
+def test_glms_equal_refitting(design, k, family, extras):
+    rng, X, signal = design
+    options = (
+        {"offset": rng.normal(0, 0.2, len(X)), "var_weights": rng.integers(1, 4, len(X))}
+        if extras
+        else {}
+    )
+    fit = sm.GLM(simulate(family, rng, signal), X, family, **options).fit()
+    assert assert_same(fit, 1e-6, k=k, criterion=["mse", "deviance"]).method == "exact iteration"
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, F.Gaussian(L.Log()), F.Poisson(L.Sqrt())])
+def test_large_leave_one_out_is_within_a_millionth(family):
+    rng = np.random.default_rng(1)
+    X = np.column_stack(
+        [np.ones(12_000), rng.standard_t(5, (12_000, 3)).clip(-8, 8), np.arange(12_000) < 40]
+    )
+    y = simulate(family, rng, X @ [0, 0.2, -0.1, 0.1, 0.3])
+    fit = sm.GLM(y, X, family).fit()
+    result = cvkit.cv(fit, k="loo")
+    leverage = np.einsum("np,np->n", X @ np.linalg.inv(X.T @ X), X)
+    rows = np.r_[(-leverage).argsort()[[0, 1, 39, 40, 41, 50, 80, 200, 500]], rng.choice(12_000, 6)]
+    for row in rows:
+        refit = sm.GLM(np.delete(y, row), np.delete(X, row, 0), family).fit(
+            fit.params, tol=1e-12, tol_criterion="params"
+        )
+        assert result.predictions[row] == pytest.approx(refit.predict(X[row])[0], abs=1e-6)
+    assert has_note(result, "adjustment was skipped")
+
+
+def test_a_fold_that_cannot_be_downdated_is_refitted():
+    rng = np.random.default_rng(0)
+    X, y = sm.add_constant(rng.normal(size=40)), rng.normal(size=40)
+    X[3, 1], y[8] = 1e7, 1e9
+    for k in [5, "loo"]:
+        assert "2 folds refitted" in str(assert_same(sm.OLS(y, X).fit(), 1e-8, k=k))
+
+
+def test_approximate_is_one_newton_step():
+    rng = np.random.default_rng(0)
+    X = sm.add_constant(rng.normal(size=(80, 2)))
+    y = rng.poisson(np.exp(X @ [1, 0.3, 0]))
+    fit = sm.Poisson(y, X, offset=X[:, 2] / 5).fit(disp=0)
+    result = cvkit.cv(fit, k=4, seed=0, method="approximate")
+    for j in range(4):
+        train = result.folds.train(j)
+        model = sm.Poisson(y[train], X[train], offset=X[train, 2] / 5)
+        step = np.linalg.solve(model.hessian(fit.params), model.score(fit.params))
+        np.testing.assert_allclose(result.fold_coefficients.loc[j], fit.params - step, 1e-6)
+    assert result.method == "approximate"
+
+
+def test_leave_one_out_needs_little_memory_and_still_has_coefficients():
+    rng = np.random.default_rng(0)
+    X = sm.add_constant(rng.normal(size=(60_000, 19)))
+    fit = sm.OLS(rng.normal(size=60_000), X).fit()
+    cvkit.cv(fit)
+    tracemalloc.start()
+    result = cvkit.cv(fit, k="loo")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * X.nbytes
+    with warnings.catch_warnings(action="ignore"):
+        want = sm.OLS(fit.model.endog[1:], X[1:]).fit().params
+    np.testing.assert_allclose(result.fold_coefficients.iloc[0], want, 1e-8)
