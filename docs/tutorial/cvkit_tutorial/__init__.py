@@ -1,0 +1,1 @@
+"""The plugins of cvkit's tutorial. Each module is one plugin."""

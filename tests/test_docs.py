@@ -1,0 +1,166 @@
+"""The manual's examples, their output and pictures, the hook reference and the tutorial.
+
+With CVKIT_UPDATE_DOCS=1, the output blocks and pictures are rewritten and not checked.
+"""
+
+import ast
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import redirect_stdout
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot
+
+import cvkit
+from cvkit import hookspecs, registry
+from cvkit.binding import HOOKS
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+UPDATE = os.environ.get("CVKIT_UPDATE_DOCS") == "1"
+
+EXAMPLE = re.compile(
+    r"^```python[^\n]*\n(?P<code>.*?)^```$(?:\s*^```text\n(?P<output>.*?)^```$)?", re.M | re.S
+)
+SNIPPET = re.compile(r'^--8<-- "([^":]+)(?::(\w+))?"$', re.M)
+PICTURE = re.compile(r'plt\.savefig\("([\w-]+\.png)"[^\n]*\)\s*\Z')
+NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
+
+PAGES = [
+    page
+    for pattern in ("README.md", "plugins/*/README.md", "docs/**/*.md")
+    for page in sorted(ROOT.glob(pattern))
+    if EXAMPLE.search(page.read_text("utf-8"))
+]
+
+
+def agrees(got, want):
+    """Whether two outputs differ only in spacing and in the last digits of decimals."""
+
+    def close(ours, theirs):
+        ours, theirs = Decimal(ours), Decimal(theirs)
+        last = min(ours.as_tuple().exponent, theirs.as_tuple().exponent)
+        return abs(ours - theirs) <= max(Decimal(10) ** last, abs(theirs) / 10**6)
+
+    got, want = (NUMBER.split("".join(f" {w}" for w in text.split())) for text in (got, want))
+    return got[::2] == want[::2] and all(map(close, got[1::2], want[1::2]))
+
+
+def with_snippets(code):
+    def read(match):
+        text, section = (ROOT / match[1]).read_text("utf-8"), match[2]
+        return text.split(f"[start:{section}]")[1].split(f"[end:{section}]")[0] if section else text
+
+    return SNIPPET.sub(read, code)
+
+
+def run(code, page, line, names):
+    """What the code prints. Tracebacks give the page's own line numbers."""
+    with redirect_stdout(io.StringIO()) as printed:
+        exec(compile("\n" * line + with_snippets(code), page, "exec"), names)
+    return "".join(f"{each.rstrip()}\n" for each in printed.getvalue().splitlines())
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    """A copy of the tutorial's package, and the folder that it is installed in."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    source, target = folder / "source", folder / "installed"
+    shutil.copytree(DOCS / "tutorial", source, ignore=shutil.ignore_patterns("build", "*.egg-info"))
+    install = ["install", "-q", "--no-index", "--no-deps", "--no-build-isolation", "--target"]
+    subprocess.run([sys.executable, "-m", "pip", *install, target, source], check=True)
+    return source, target
+
+
+@pytest.fixture
+def reader(page, request, tmp_path, monkeypatch):
+    """An empty folder and the page's own plugins, all undone afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_registered", {})
+    if page == DOCS / "plugin-tutorial.md":
+        monkeypatch.syspath_prepend(request.getfixturevalue("tutorial")[1])
+        registry._installed.cache_clear()
+        request.addfinalizer(registry._installed.cache_clear)
+    with pyplot.rc_context():
+        yield
+    pyplot.close("all")
+
+
+@pytest.mark.filterwarnings("ignore::cvkit.CVWarning")  # the printed notes show them
+@pytest.mark.usefixtures("reader")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_examples_give_what_the_page_shows(page):
+    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
+
+    def checked(example):
+        printed = run(example["code"], page, text.count("\n", 0, example.start("code")), names)
+        if picture := PICTURE.search(example["code"]):
+            if UPDATE:
+                shutil.copy(picture[1], DOCS / "images")
+            assert (DOCS / "images" / picture[1]).exists()
+            assert f"images/{picture[1]})" in text
+            pyplot.close("all")
+        if example["output"] is None:
+            return example[0]
+        assert UPDATE or agrees(printed, example["output"]), f"{example[0]}\nprinted:\n{printed}"
+        return f"{text[example.start() : example.start('output')]}{printed}```"
+
+    updated = EXAMPLE.sub(checked, text)
+    if UPDATE and updated != text:
+        page.write_text(updated, "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("got", "same"),
+    [
+        ("mse   1.2346  (0.11999, 3) of 10", True),
+        ("mse 1.2347 (0.12, 3) of 10", False),
+        ("mse 1.2345 (-0.12, 3) of 10", False),
+        ("mse 1.2345 (0.12, 3) of 11", False),
+        ("mae 1.2345 (0.12, 3) of 10", False),
+        ("mse 1.2345", False),
+    ],
+)
+def test_only_last_digits_may_differ(got, same):
+    assert agrees(got, "mse 1.2345 (0.12, 3) of 10") == same
+
+
+def signatures(code):
+    return {
+        node.name: f"({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
+        for node in ast.parse(code).body
+        if isinstance(node, ast.FunctionDef)
+    }
+
+
+def test_the_hook_reference_has_each_exact_signature():
+    page = (DOCS / "hooks.md").read_text("utf-8")
+    documented = signatures("".join(example["code"] for example in EXAMPLE.finditer(page)))
+    assert documented == signatures(Path(hookspecs.__file__).read_text("utf-8"))
+    assert set(documented) == set(HOOKS)
+
+
+def test_the_api_reference_has_each_public_name():
+    listed = re.findall(r"^::: cvkit\.(\w+)$", (DOCS / "api" / "core.md").read_text("utf-8"), re.M)
+    listed += re.findall(
+        r"^::: cvkit\.(\w+)$", (DOCS / "api" / "authors.md").read_text("utf-8"), re.M
+    )
+    assert sorted(listed) == sorted([*cvkit.__all__, "kit", "testing"])
+
+
+def test_the_tutorial_passes_its_own_tests_once_installed(tutorial):
+    source, target = tutorial
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", source / "tests"],
+        cwd=source.parent,
+        env=os.environ | {"PYTHONPATH": str(target)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
