@@ -59,7 +59,7 @@ def workload(name: str, target: float | None = None) -> Callable[[Callable[[], R
     return register
 
 
-def best_time(call: Callable[[], Any], budget: float = 2.0, most: int = 200) -> tuple[float, Any]:
+def best_time(call: Callable[[], Any], budget: float = 1.0, most: int = 200) -> tuple[float, Any]:
     """The least CPU time of as many calls as fit the budget, and the last answer."""
     times: list[float] = []
     while not times or (sum(times) < budget and len(times) < most):

@@ -22,6 +22,7 @@ from cvkit.numerics.basis import (
 from cvkit.numerics.downdates import Downdates, largest_growth
 from cvkit.numerics.newton import Optimum, maximise, solve_together
 from cvkit.numerics.products import (
+    FoldRows,
     as_run,
     fold_grams,
     gram,
@@ -43,6 +44,7 @@ __all__ = [
     "Effects",
     "Estimate",
     "Estimator",
+    "FoldRows",
     "Formula",
     "Kind",
     "Levels",

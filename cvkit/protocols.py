@@ -35,6 +35,8 @@ class ModelInfo:
             averages the predictions at the levels seen.
         groups: The grouping factors of a mixed model.
         independent: Whether the model takes its rows to be independent, given no ``groups``.
+        predicts_in_bulk: Whether the core may predict all rows in one call, and pick out the
+            held-out ones. Otherwise `cvkit_predict` gets a fold's test rows by themselves.
         frequencies: How many cases each row stands for.
         n_parameters: The number of estimated parameters, which governs ``interval="auto"``.
         template: What the hooks receive in place of the user's fit, and what travels to
@@ -61,6 +63,7 @@ class ModelInfo:
     factors: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     independent: bool = True
+    predicts_in_bulk: bool = False
     frequencies: Array | None = None
     n_parameters: int | None = None
     template: Any = None
@@ -131,9 +134,10 @@ class Design:
 
     def take(self, rows: Array) -> "Design":
         """The same design on some of its rows."""
+        by_column = self.matrix.flags.f_contiguous
         return replace(
             self,
-            matrix=self.matrix[rows],
+            matrix=self.matrix.T.take(rows, axis=1).T if by_column else self.matrix[rows],
             response=self.response[rows],
             weights=None if self.weights is None else self.weights[rows],
             positions=rows if self.positions is None else self.positions[rows],
@@ -167,13 +171,13 @@ class Design:
         With an intercept, every other column and the response are centred first. That keeps
         digits, and changes no residual sum of squares of a model that includes the intercept.
         """
-        joined = np.empty((len(self.matrix), len(self.names) + 1))
+        joined = np.empty((len(self.matrix), len(self.names) + 1), order="F")
         joined[:, :-1], joined[:, -1] = self.matrix, self.response
         weights = np.ones(len(joined)) if self.weights is None else self.weights
         if self.intercept is not None:
-            # Shifting by one row first makes a constant column exactly zero.
-            joined -= joined[weights.argmax()].copy()
-            joined -= weights @ joined / weights.sum()
+            means, first = weights @ joined / weights.sum(), joined[weights.argmax()]
+            # A constant column must become exactly zero, whatever the rounding in its mean.
+            joined -= np.where(abs(means - first) <= 1e-13 * abs(first), first, means)
             joined[:, self.intercept] = 1
         if self.weights is not None:
             joined *= np.sqrt(weights)[:, None]

@@ -40,19 +40,26 @@ class Refitter(FoldSolver):
 
     def solve(self, folds: Folds) -> Solution:
         positions, train, test = self._whole.positions, folds.train(0), folds.test(0)
-        training = apply_steps(replace(self._whole, rows=positions[train]), self._steps)
+        trained = positions[train]
+        training = apply_steps(replace(self._whole, rows=trained), self._steps)
         training.fit()
+        whole = self._whole.rows is None and folds.trains is None
+        in_bulk = whole and training.subject.info.predicts_in_bulk
 
         @cache
         def held_out(kind: Kind) -> Array:
-            return predict(training, kind, positions[test])
+            return (
+                everywhere(kind)[0, test] if in_bulk else predict(training, kind, positions[test])
+            )
 
         @cache
         def everywhere(kind: Kind) -> Array:
+            if in_bulk:
+                return predict(training, kind)[None]
             values = np.empty((1, folds.n, *held_out(kind).shape[1:]))
             values[0, test], values[0, train] = (
                 held_out(kind),
-                predict(training, kind, positions[train]),
+                predict(training, kind, trained),
             )
             return values
 
@@ -78,7 +85,7 @@ def predict(training: Training, kind: Kind, rows: Array | None = None) -> Array:
             f"{subject.name}{', with its response transformed,' * bool(inverses)} cannot give a "
             f"prediction of kind {kind!r}. Use a criterion of the mean, such as 'mse'."
         )
-    frame = training.frame(rows)
+    frame = training.data if rows is training.rows else training.frame(rows)
     where = np.arange(subject.n) if rows is None else rows
     if absent := _absent_levels(training, where):
         with_levels = partial(_with_levels, training, source, frame)

@@ -152,7 +152,7 @@ def cleared(fit):
             "penalised",
         ),
         (
-            lambda d: smf.mixedlm("y ~ x + z", d, groups="site").fit_regularized(alpha=9),
+            lambda d: sm.MixedLM(d.y.values, d[["x", "z"]].values, d.site).fit_regularized(alpha=9),
             "penalised",
         ),
         (

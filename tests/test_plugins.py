@@ -162,8 +162,8 @@ class Leaky(SlopeFolds):
         return super().slopes(folds)[[0] * len(folds)]  # right only in batches of one
 
 
-def homebound_predict(self, model, data, home=os.getpid()):  # noqa: B008
-    return model.slope * data.x * (os.getpid() == home)
+def bound_to(process):
+    return lambda self, model, data: model.slope * data.x * (os.getpid() == process)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def homebound_predict(self, model, data, home=os.getpid()):  # noqa: B008
         ({"predict": lambda self, data: data.x + data.y / 9}, "read the response"),
         ({"fold_solver": lambda self, data: Leaky(data)}, "fast solver.*batches of 2"),
         (
-            {"predict": lambda self, model, data: homebound_predict(self, model, data)},
+            {"predict": bound_to(os.getpid())},
             "worker process",
         ),
         (

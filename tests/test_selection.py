@@ -82,7 +82,7 @@ def test_held_out_responses_never_change_a_folds_choice(data, step):
 
 
 def test_keep_scope_and_marginality(data):
-    data["y"] += 3 * data.x * data.z
+    data["y"] += 3 * data.x * data.z + 5 * data.z
     small = Training.of(smf.ols("y ~ w", data).fit())
     grown = Stepwise("bic", "both", keep="w", scope="x * z + event")(small)
     assert set(grown.terms) == {"w", "x", "z", "x:z"}

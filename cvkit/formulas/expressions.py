@@ -257,6 +257,8 @@ def _has_rows(value: Any, n: int) -> bool:
 
 def unwrapped(values: Any) -> Any:
     """Values without the wrappers that the engines put round them."""
+    if type(values) in (pd.Series, np.ndarray):
+        return values
     values = getattr(values, "__wrapped__", values)
     if type(values).__name__ == "_CategoricalBox":
         return values.data

@@ -11,13 +11,12 @@ from cvkit.arrays import Array
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import Column, Expression, State, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
-from cvkit.frames import Sample, unknown_column
+from cvkit.frames import Sample, as_floats, unknown_column
 from cvkit.notes import collecting, listing, note
 from cvkit.numerics.products import take_rows
 from cvkit.protocols import Term
 
 States = Mapping[str, State]
-_SPOT_CHECKS = 512
 
 
 class Predictors:
@@ -129,10 +128,12 @@ class Predictors:
         places: list[tuple[TermLayout, Any, Any]] = []
         start, wanted = 0, set(self.names)
         for term in self.layout.terms:
-            kept = [place for place, name in enumerate(term.names) if name in wanted]
-            whole = len(kept) == len(term.names)
-            places.append((term, slice(start, start + len(kept)), None if whole else kept))
-            start += len(kept)
+            kept = None
+            if not wanted.issuperset(term.names):
+                kept = [place for place, name in enumerate(term.names) if name in wanted]
+            stop = start + len(term.names if kept is None else kept)
+            places.append((term, slice(start, stop), kept))
+            start = stop
         return places
 
     @cached_property
@@ -169,7 +170,23 @@ class Predictors:
 
     def values(self, frame: pd.DataFrame, states: States, new: bool = False) -> dict[str, Array]:
         """Each factor's numbers or level numbers. ``new`` rows are none of the fit's."""
-        return {code: self.value(code, frame, states, new) for code in self.layout.factors}
+        found = {} if new else self._plain_numbers(frame)
+        return {
+            c: found[c] if c in found else self.value(c, frame, states, new)
+            for c in self.layout.factors
+        }
+
+    def _plain_numbers(self, frame: pd.DataFrame) -> dict[str, Array]:
+        """The factors that are just numeric columns. pandas is slow to give them one by one."""
+        plain = {
+            code: factor.expression.columns[0]
+            for code, factor in self.layout.factors.items()
+            if factor.levels is None and type(factor.expression) is Column
+        }
+        if len(plain) < 10 or frame.size > 2**17:
+            return {}
+        table = as_floats(frame.take([frame.columns.get_loc(c) for c in plain.values()], axis=1))
+        return dict(zip(plain, table.T[:, :, None], strict=True))
 
     def value(self, code: str, frame: pd.DataFrame, states: States, new: bool = False) -> Array:
         """One factor's numbers or level numbers."""
@@ -300,28 +317,34 @@ class Predictors:
                     "is categorical or reads other rows. Leave that column as it is."
                 )
 
+    @cached_property
+    def spot_rows(self) -> pd.DataFrame:
+        """All rows or, of a large frame, some that are evenly spread."""
+        data = self.sample.data
+        return (
+            data if len(data) <= 5000 else data.take(np.linspace(0, len(data) - 1, 128, dtype=int))
+        )
+
     def refuse_if_edited(self, thoroughly: bool = True) -> None:
         """Stop unless the frame still gives the fit's matrix.
 
-        Unless ``thoroughly``, a large frame is checked on some rows, evenly spread.
+        Unless ``thoroughly``, only `spot_rows` are checked.
         """
         if self._given is None or self._checked:
             return
         frame, given = self.sample.data, self._given
-        self._checked = thoroughly or len(frame) <= 8 * _SPOT_CHECKS
-        if not self._checked:
-            rows = np.linspace(0, len(frame) - 1, _SPOT_CHECKS).astype(int)
-            frame, given = frame.take(rows), take_rows(given, rows)
+        if not thoroughly and len(self.spot_rows) < len(frame):
+            frame, given = self.spot_rows, take_rows(given, self.spot_rows.index.to_numpy())
         with collecting():
             try:
                 rebuilt = self.assemble(self.values(frame, self.source_states), len(frame))
             except (KeyError, TypeError, ValueError) as error:
                 raise edited_error(f"the formula cannot be evaluated ({error})") from error
-        gaps = abs(rebuilt - given).max(axis=0)
-        if len(changed := np.flatnonzero(~(gaps <= 1e-6 * abs(given).max(axis=0)))):
-            raise edited_error(
-                f"it gives other values for {listing([self.names[c] for c in changed])}"
-            )
+        if not (rebuilt == given).all():
+            close = abs(rebuilt - given).max(axis=0) <= 1e-6 * abs(given).max(axis=0)
+            if changed := [self.names[column] for column in np.flatnonzero(~close)]:
+                raise edited_error(f"it gives other values for {listing(changed)}")
+        self._checked = frame is self.sample.data
 
 
 def edited_error(evidence: str) -> ValueError:

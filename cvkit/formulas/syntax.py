@@ -89,23 +89,27 @@ def parse(formula: str) -> Formula:
     """Expand a formula in patsy's language, setting aside random-effect terms."""
     *left, right = split(formula, "~")
     response = left[0] if left else ""
-    pieces = split(right, "+")
-    random = tuple(piece for piece in pieces if _is_random(piece))
-    fixed = [piece for piece in pieces if piece not in random and piece != "1"]
+    pieces, random = [], []
+    for piece in split(right, "+"):
+        first, *removed = split(piece, "-") if piece.startswith("(") else [piece]
+        if _is_random(first):
+            random.append(first)
+            pieces += [f"-{each}" for each in removed]
+        else:
+            pieces.append(piece)
+    fixed = [piece for piece in pieces if piece != "1"]
     if all(_is_single_term(piece) for piece in fixed):  # patsy's parser takes milliseconds
         unique = {factors_of(piece): piece for piece in fixed}
-        return Formula(response, tuple(unique.values()), True, random)
+        return Formula(response, tuple(unique.values()), True, tuple(random))
 
     import patsy
 
     try:
-        terms = patsy.ModelDesc.from_formula(
-            " + ".join(piece for piece in pieces if piece not in random)
-        ).rhs_termlist
+        terms = patsy.ModelDesc.from_formula(" + ".join(pieces).replace(" + -", " - ")).rhs_termlist
     except patsy.PatsyError as error:
         raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from error
     names = tuple(term.name() for term in terms if term.factors)
-    return Formula(response, names, patsy.INTERCEPT in terms, random)
+    return Formula(response, names, patsy.INTERCEPT in terms, tuple(random))
 
 
 @lru_cache(maxsize=4096)

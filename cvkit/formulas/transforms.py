@@ -83,7 +83,7 @@ class _Spline:
                 inside = np.sort(known[(known >= lower) & (known <= upper)])
                 places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
                 knots = np.interp(places, np.arange(len(inside)), inside)
-            # With a knot on its upper bound, patsy's basis vanishes there: that is the user's model.
+            # With a knot on its upper bound, patsy's basis, and so the model's, vanishes there.
             self._void = self._patsy and bool((np.asarray(knots) == upper).any())
             self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)
         lower, upper = self._basis.t[[0, -1]]

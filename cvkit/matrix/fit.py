@@ -10,7 +10,7 @@ import pandas as pd
 
 from cvkit.arrays import Array
 from cvkit.formulas.predictors import Predictors, States
-from cvkit.frames import as_floats, as_frame, unknown_column
+from cvkit.frames import as_floats, as_frame, is_positional, unknown_column
 from cvkit.levels import Levels, average_over_levels
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.notes import note
@@ -124,7 +124,8 @@ class MatrixFit:
             return self._predict_new(frame, kind, effects, {})
         predictors, positions = self.specification.predictors, frame.index.to_numpy()
         if self.whole is not None and not edited:
-            return self.predict_rows(positions, kind, effects)
+            every = is_positional(frame.index) and len(frame) == len(self.whole)
+            return self.predict_rows(None if every else positions, kind, effects)
         X = predictors.assemble(predictors.values(frame, self.states), len(frame))
         estimator = self.specification.estimator.take(positions)
         return self._predict(X, estimator, kind, effects, positions, frame)

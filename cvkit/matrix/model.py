@@ -50,6 +50,7 @@ class MatrixModel:
             classes=specification.classes,
             frequencies=self.estimator.cases.get("frequencies"),
             n_parameters=len(self.estimator.parameter_names(self.predictors.names)),
+            predicts_in_bulk=True,
             template=self,
             baseline=None if self.estimator.without_predictors() is None else self._baseline,
             standalone=None if self._start is None else self._standalone,

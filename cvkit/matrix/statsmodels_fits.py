@@ -53,6 +53,11 @@ class StatsmodelsFit(NamedTuple):
         """Read a result. The keywords override what is found on its model."""
         model = result.model
         cls.refuse_if_cleared(result)
+        if np.ndim(model.endog) > 1:
+            raise ValueError(
+                f"The model has {model.endog.shape[1]} responses, {model.endog_names}, and cvkit "
+                "scores one. Fit a model to each."
+            )
         exog = model.exog if exog is None else exog
         exog = np.empty((len(model.endog), 0)) if exog is None else np.asarray(exog, dtype=float)
         if names is None:  # some classes add other parameters' names to exog_names
@@ -126,6 +131,11 @@ class StatsmodelsFit(NamedTuple):
                 data.index = pd.Index(labels)
         return cls(result, predictors, formula, response, frame if data is None else data, rows)
 
+    @property
+    def y(self) -> Array:
+        """The response, as the model coded it."""
+        return np.asarray(self.result.model.endog, dtype=float)
+
     def describe(
         self,
         estimator: Estimator,
@@ -181,34 +191,36 @@ class StatsmodelsFit(NamedTuple):
                 return None
         return STOPPED_SHORT
 
-    def response_values(self) -> Any:
-        """The left-hand side as it evaluates on the frame, or None if it is not one variable."""
+    def response_values(self, frame: pd.DataFrame | None = None) -> Any:
+        """The left-hand side on some rows, by default all; None if it is not one variable."""
         sample = self.predictors.sample
-        if self.response in sample.data.columns:
-            return sample.data[self.response]
+        frame = sample.data if frame is None else frame
+        if self.response in frame.columns:
+            return frame[self.response]
         if len(syntax.split(self.response, "+")) > 1:
             return None
         try:
             expression = engines.expression(self.response, sample)
-            return unwrapped(expression.evaluate(sample.data, expression.learn_from_source(sample)))
+            state = expression.learn_from_source(sample) if expression.learns else {}
+            return unwrapped(expression.evaluate(frame, state))
         except (NameError, SyntaxError):  # neither engine keeps the left-hand side's names
             return None
 
     def _check_response(self) -> None:
-        endog = np.asarray(self.result.model.endog)
-        if endog.ndim > 1 or (values := self.response_values()) is None or np.ndim(values) > 1:
+        if not hasattr(self.result.model.data, "frame"):
             return
-        step = max(1, len(endog) // 2048)
-        numeric = pd.api.types.is_numeric_dtype(values)
-        if numeric and (abs(as_floats(values) - endog) <= 1e-9 * abs(endog)).all():
+        frame = self.predictors.spot_rows
+        if (values := self.response_values(frame)) is None or np.ndim(values) > 1:
+            return
+        y = self.y[frame.index]
+        if (
+            pd.api.types.is_numeric_dtype(values)
+            and (abs(as_floats(values) - y) <= 1e-9 * abs(y)).all()
+        ):
             return
         # Classes may have been recoded, but then the rows fall into the same groups.
-        values = np.asarray(
-            values[::step] if not isinstance(values, pd.Series) else values.iloc[::step]
-        )
-        codes = pd.factorize(endog[::step])[0]
-        coded = (endog[::step] == endog[::step].round()).all() and endog.max() < 1000
-        if not (coded and np.array_equal(pd.factorize(values)[0], codes)):
+        coded = (y == y.round()).all() and y.max() < 1000
+        if not (coded and np.array_equal(pd.factorize(values)[0], pd.factorize(y)[0])):
             raise edited_error(f"the response {self.response} differs")
 
 

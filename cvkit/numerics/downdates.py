@@ -59,6 +59,21 @@ class Downdates:
             self._inverses *= scales
         self._inverses[self.unsafe] = 0
 
+    @classmethod
+    def with_sums(
+        cls,
+        rows: products.FoldRows,
+        weights: Array | None,
+        gram: Array,
+        whitener: Array,
+        vector: Array,
+    ) -> tuple["Downdates", Array]:
+        """Also each split's share of ``X' vector``, from the same pass over its rows."""
+        if cls.by_rows(rows.folds, len(gram)):
+            return cls(rows.X, weights, gram, whitener, rows.folds), rows.sums(vector)
+        grams, sums = rows.grams(weights, vector)
+        return cls(rows.X, weights, gram, whitener, rows.folds, grams), sums
+
     @staticmethod
     def by_rows(held: Folds, p: int) -> bool:
         """Whether the splits are small enough for the Woodbury identity to pay."""

@@ -1,11 +1,16 @@
 """Products of a tall matrix, taken in blocks of rows that fit the cache."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from cvkit.arrays import Array, Rows, blocks
 from cvkit.folds import Folds
 
 _BLOCK_CELLS = 2**17
+_KEPT_CELLS = 2**22
+_SMALL_SPLIT = 2**11  # cells, below which splits are stacked and not visited
 _FEWEST_ROWS = 1024  # below this, the matrix products of a wide design lose speed
 
 
@@ -71,70 +76,82 @@ def _stack(picked: Array, folds: Folds) -> Array:
     return stack
 
 
-def fold_grams(
-    X: Array, folds: Folds, weights: Array | None = None, extra: Array | None = None
-) -> Array:
-    """The weighted cross-products of each split's test rows: (splits, p, p).
+class FoldRows:
+    """Products of each split's test rows of a matrix.
 
-    ``extra`` is one more column, which adds a last row and column to each.
+    Splits that are few and large are visited in pieces. If the matrix is small enough, its
+    pieces are gathered once and kept.
     """
-    m, p = len(folds), X.shape[1]
-    width = p + (extra is not None)
 
-    def gathered(rows: Array) -> Array:
-        """(width, rows), weighted."""
-        columns = np.empty((width, len(rows)))
-        if X.flags.f_contiguous:
-            X.T.take(rows, axis=1, out=columns[:p], mode="clip")
+    def __init__(self, X: Array, folds: Folds) -> None:
+        self.X, self.folds = X, folds
+        self._many = int(folds.sizes.max()) * X.shape[1] <= _SMALL_SPLIT
+        self._kept = None
+        if len(folds.rows) * X.shape[1] <= _KEPT_CELLS:
+            self._kept = take_rows(X, folds.rows)
+
+    def _pieces(self) -> Iterator[tuple[int, slice, Array]]:
+        """A split, a run of entries of ``folds.rows``, and those rows of the matrix."""
+        X, folds = self.X, self.folds
+        if self._kept is not None:
+            for split, (first, last) in enumerate(pairwise(folds.bounds.tolist())):
+                yield split, slice(first, last), self._kept[first:last]
+            return
+        # Visit one stretch of X at a time, long enough to give each split a worthwhile product.
+        stretch = max(512, 2 * X.shape[1]) * len(folds) * folds.n // len(folds.rows)
+        starts = np.arange(folds.n // stretch + 2) * stretch
+        cuts = [folds.bounds[j] + rows.searchsorted(starts) for j, rows in enumerate(folds)]
+        for firsts, lasts in pairwise(np.transpose(cuts).tolist()):
+            for split, (first, last) in enumerate(zip(firsts, lasts, strict=True)):
+                yield split, slice(first, last), take_rows(X, folds.rows[first:last])
+
+    def _picked(self, part: slice = slice(None)) -> Array:
+        return take_rows(self.X, self.folds.rows[part]) if self._kept is None else self._kept[part]
+
+    def sums(self, vector: Array) -> Array:
+        """``X' vector`` in each of some small splits."""
+        return self.folds.sums(self._picked() * vector[self.folds.rows, None])
+
+    def grams(self, weights: Array | None, vector: Array) -> tuple[Array, Array]:
+        """``X' diag(weights) X`` and ``X' vector`` in each split: (splits, p, p), (splits, p)."""
+        folds, p = self.folds, self.X.shape[1]
+        roots = None if weights is None else np.sqrt(weights[folds.rows])[:, None]
+        if self._many:
+            picked = self._picked()
+            stack = _stack(picked if roots is None else picked * roots, folds)
+            return stack.transpose(0, 2, 1) @ stack, self.sums(vector)
+        grams, sums = np.zeros((len(folds), p, p)), np.zeros((len(folds), p))
+        vector = vector[folds.rows]
+        for split, entries, piece in self._pieces():
+            sums[split] += vector[entries] @ piece
+            piece = piece if roots is None else piece * roots[entries]
+            grams[split] += piece.T @ piece
+        return grams, sums
+
+    def times(self, coefficients: Array) -> Array:
+        """Each entry of ``folds.rows`` times its own split's row of ``coefficients``."""
+        folds, X = self.folds, self.X
+        products = np.empty(len(folds.rows))
+        if self._many:
+            for part in blocks(len(products), X.shape[1]):
+                products[part] = np.vecdot(self._picked(part), coefficients[folds.owner[part]])
+        elif self._kept is None and folds.is_partition:  # reading rows in order beats gathering
+            owner = np.empty(folds.n, dtype=np.min_scalar_type(len(folds)))
+            owner[folds.rows] = np.arange(len(folds), dtype=owner.dtype).repeat(folds.sizes)
+            for block in blocks(len(X), X.shape[1], _BLOCK_CELLS):
+                products[block] = np.vecdot(X[block], coefficients.take(owner[block], axis=0))
+            return products[folds.rows]
         else:
-            columns[:p] = take_rows(X, rows).T
-        if extra is not None:
-            extra.take(rows, out=columns[p], mode="clip")
-        if weights is not None:
-            columns *= np.sqrt(weights[rows])
-        return columns
+            for split, entries, piece in self._pieces():
+                products[entries] = piece @ coefficients[split]
+        return products
 
-    cells = m * int(folds.sizes.max()) * width
-    if cells <= 2**12 * m and cells <= 2**23:
-        stack = _stack(gathered(folds.rows).T, folds)
-        return stack.transpose(0, 2, 1) @ stack
 
-    # Visit one stretch of X at a time, long enough to give each split a worthwhile product.
-    piece_rows = max(400, 2 * width)
-    stretch = max(piece_rows * m * folds.n // len(folds.rows), 1)
-    count = folds.n // stretch + 1
-    starts = np.arange(count + 1) * stretch
-    cuts = [folds.bounds[j] + rows.searchsorted(starts) for j, rows in enumerate(folds)]
-    grams = np.zeros((m, width, width))
-    for first, last in zip(np.transpose(cuts)[:-1], np.transpose(cuts)[1:], strict=True):
-        for splits in blocks(m, piece_rows * width, 2**19):
-            pieces = [folds.rows[a:b] for a, b in zip(first[splits], last[splits], strict=True)]
-            columns, start = gathered(np.concatenate(pieces)), 0
-            for total, piece in zip(grams[splits], pieces, strict=True):
-                part = columns[:, start : start + len(piece)]
-                total += part @ part.T
-                start += len(piece)
-    return grams
+def fold_grams(X: Array, folds: Folds, weights: Array | None = None) -> Array:
+    """The weighted cross-products of each split's test rows: (splits, p, p)."""
+    return FoldRows(X, folds).grams(weights, np.zeros(len(X)))[0]
 
 
 def own_products(X: Array, folds: Folds, coefficients: Array) -> Array:
-    """Each test row of ``X`` times its own split's coefficients, in the order of ``folds.rows``.
-
-    coefficients : (splits, p).
-    """
-    products = np.empty(len(folds.rows))
-    if len(folds) * folds.n > 32 * len(folds.rows) or folds.n < 500:
-        for part in blocks(len(products), X.shape[1]):
-            picked = take_rows(X, folds.rows[part])
-            products[part] = np.einsum("np,np->n", picked, coefficients[folds.owner[part]])
-        return products
-    # With few splits, every split's product for every row costs less than gathering the rows.
-    done = 0
-    for block in row_blocks(X):
-        owner, offset = folds.within(block)
-        every = coefficients @ X[block].T
-        products[folds.row_order[done : done + len(owner)]] = every.take(
-            owner * every.shape[1] + offset
-        )
-        done += len(owner)
-    return products
+    """See `FoldRows.times`."""
+    return FoldRows(X, folds).times(coefficients)

@@ -70,7 +70,7 @@ class Lasso(GLMRows):
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, model = StatsmodelsFit.of(result, data), result.model
-    cases = {"y": np.asarray(model.endog, dtype=float)} | total_offset(model)
+    cases = {"y": fit.y} | total_offset(model)
     family, estimate = (
         Family.of(_FAMILIES[type(model).__name__]),
         Estimate(np.asarray(result.params)),

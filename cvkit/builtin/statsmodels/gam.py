@@ -153,7 +153,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         formula=getattr(model, "formula_linear", None),
     )
     cases = {
-        "y": np.asarray(model.endog, dtype=float),
+        "y": fit.y,
         "smoothed": np.array(smoother.x, dtype=float),
     }
     weights = np.asarray(getattr(model, "data_weights", 1), dtype=float)

@@ -153,7 +153,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
             "This GEE is constrained, which cvkit cannot repeat. Pass a function of the "
             "training rows that fits it and returns a predictor."
         )
-    cases = {"y": np.asarray(model.endog, dtype=float)} | total_offset(model)
+    cases = {"y": fit.y} | total_offset(model)
     if model.weights is not None:
         cases["weights"] = cases["precision"] = np.asarray(model.weights, dtype=float)
     scale = model.scaletype if isinstance(model.scaletype, float) else "x2"

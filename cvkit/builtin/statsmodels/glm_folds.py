@@ -13,13 +13,12 @@ from cvkit.kit import (
     Basis,
     Downdates,
     Estimate,
+    FoldRows,
     Kind,
     blocks,
-    fold_grams,
     gram,
     own_products,
     solve_together,
-    take_rows,
     whiten,
 )
 
@@ -96,13 +95,9 @@ class GLMFolds(FoldSolver):
         self, folds: Folds, start: Array | None = None, **options: float
     ) -> tuple[Array, Array]:
         rows, X, held = self._rows, self._basis.matrix, folds.held
-        grams = None
-        if Downdates.by_rows(held, X.shape[1]) or not self._curvature.all():
-            removed = held.sums(take_rows(X, held.rows) * self._scores[held.rows, None])
-        else:
-            joint = fold_grams(X, held, self._curvature, self._scores / self._curvature)
-            grams, removed = joint[:, :-1, :-1], joint[:, :-1, -1]
-        downdates = Downdates(X, self._curvature, self._information, self._whitener, held, grams)
+        downdates, removed = Downdates.with_sums(
+            FoldRows(X, held), self._curvature, self._information, self._whitener, self._scores
+        )
         if self._approximate:
             return self._estimate.coefficients - downdates.solve(removed), ~downdates.unsafe
 

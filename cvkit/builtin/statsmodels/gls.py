@@ -10,7 +10,7 @@ from scipy import linalg
 from statsmodels.regression.linear_model import GLS
 
 from cvkit import ModelInfo
-from cvkit.builtin.statsmodels.linear import LeastSquares, describe_weighted, one_response
+from cvkit.builtin.statsmodels.linear import LeastSquares, describe_weighted
 from cvkit.builtin.statsmodels.linear_folds import normal_prediction
 from cvkit.kit import Array, Basis, Effects, Estimate, Estimator, Kind, StatsmodelsFit
 
@@ -103,7 +103,8 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     model = result.model
     if model.sigma is None or np.ndim(model.sigma) < 2:
         return describe_weighted(result, data, None if model.sigma is None else 1 / model.sigma)
-    fit, y = StatsmodelsFit.of(result, data), one_response(result)
+    fit = StatsmodelsFit.of(result, data)
+    y = fit.y
     estimator = Generalized(
         {"y": y, "row": np.arange(len(y))}, Covariance(model.sigma, model.cholsigmainv)
     )

@@ -267,7 +267,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     leading, width = getattr(model, "k_inflate", 0), model.exog.shape[1]
     names, params = np.roll(model.exog_names, -leading).tolist(), np.roll(params, -leading)
     fit = StatsmodelsFit.of(result, data, names=names[:width])
-    cases = {"y": np.asarray(model.endog, dtype=float)} | total_offset(model)
+    cases = {"y": fit.y} | total_offset(model)
     for part in filter(None, density.parts):
         design = np.asarray(getattr(model, part), dtype=float)
         if (design != 1).any():

@@ -19,6 +19,7 @@ from cvkit.kit import (
     Estimator,
     Kind,
     StatsmodelsFit,
+    blocks,
     collecting,
     inflation,
     whiten,
@@ -27,6 +28,7 @@ from cvkit.kit import (
 
 class Residuals(NamedTuple):
     values: Array
+    score: Array
     sum_of_squares: float
     variance: float
 
@@ -47,17 +49,20 @@ class LeastSquares(Estimator):
         # Solving again for what the residuals still hold wins back the normal equations' digits.
         for _ in range(2):
             residuals = self._residuals(X, coefficients)
-            step = weighted(residuals.values, self.weights) @ X @ whitener
+            step = residuals.score @ whitener
             if step @ step <= 1e-20 * residuals.sum_of_squares:
                 return Estimate(coefficients, state=residuals)
             coefficients = coefficients + whitener @ step
         return Estimate(coefficients, state=self._residuals(X, coefficients))
 
     def _residuals(self, X: Array, coefficients: Array) -> Residuals:
-        values = self.y - X @ coefficients
+        values, score = np.empty(len(X)), np.zeros(X.shape[1])
+        for block in blocks(len(X), X.shape[1], 2**19):  # each block is read twice, from the cache
+            part = np.subtract(self.y[block], X[block] @ coefficients, out=values[block])
+            score += (part if self.weights is None else part * self.weights[block]) @ X[block]
         total = float(weighted(values, self.weights) @ values)
         return Residuals(
-            values, total, total / (len(X) - X.shape[1]) if len(X) > X.shape[1] else np.nan
+            values, score, total, total / (len(X) - X.shape[1]) if len(X) > X.shape[1] else np.nan
         )
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
@@ -121,7 +126,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
 
 def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> ModelInfo:
     fit = StatsmodelsFit.of(result, data)
-    y, params = one_response(result), np.asarray(result.params, dtype=float)
+    y, params = fit.y, np.asarray(result.params, dtype=float)
     cases = {"y": y}
     if weights is not None and (np.asarray(weights) != 1).any():
         cases["weights"] = np.broadcast_to(np.asarray(weights, dtype=float), y.shape).copy()
@@ -143,17 +148,6 @@ def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> M
     return fit.describe(
         estimator, Estimate(params), gram=_known_gram(result), stopped_short=lost_digits
     )
-
-
-def one_response(result: Any) -> Array:
-    """The response of a model that must have just one."""
-    y = np.asarray(result.model.endog, dtype=float)
-    if y.ndim != 1:
-        raise ValueError(
-            f"The model has {y.shape[1]} responses, {result.model.endog_names}, and cvkit scores "
-            "one. Fit a model to each; a categorical response must first be coded as numbers."
-        )
-    return y
 
 
 def _known_gram(result: Any) -> Array | None:

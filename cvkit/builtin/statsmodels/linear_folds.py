@@ -10,12 +10,11 @@ from cvkit.kit import (
     Array,
     Basis,
     Downdates,
+    FoldRows,
     Kind,
     as_run,
-    fold_grams,
     gram,
     largest_growth,
-    own_products,
     squared_norms,
     take_rows,
 )
@@ -68,15 +67,9 @@ class LinearFolds(FoldSolver):
 
     def _leave_many_out(self, folds: Folds) -> Solution:
         basis, weights, e, held = self._basis, self._weights, self._residuals, folds.held
-        X, grams = basis.matrix, None
-        if Downdates.by_rows(held, basis.rank):
-            pulls = weighted(e, weights)[held.rows]
-            scores = held.sums(take_rows(X, held.rows) * pulls[:, None])
-            removed = held.sums(pulls * e[held.rows])
-        else:
-            joint = fold_grams(X, held, weights, e)
-            grams, scores, removed = joint[:, :-1, :-1], joint[:, :-1, -1], joint[:, -1, -1]
-        downdates = Downdates(X, weights, basis.gram, basis.whitener, held, grams)
+        pulls, rows = weighted(e, weights), FoldRows(basis.matrix, held)
+        downdates, scores = Downdates.with_sums(rows, weights, basis.gram, basis.whitener, pulls)
+        removed = held.sums((pulls * e)[held.rows])
         changes = -downdates.solve(scores)
         remaining = self._total - removed + np.einsum("mp,mp->m", changes, scores)
 
@@ -84,7 +77,9 @@ class LinearFolds(FoldSolver):
             total, score, root = self._score_terms(shares)
             return total - 2 * changes @ score + ((changes @ root) ** 2).sum(axis=1)
 
-        errors = e[folds.rows] - own_products(X, folds, changes)
+        errors = e[folds.rows] - (rows if held is folds else FoldRows(basis.matrix, folds)).times(
+            changes
+        )
         return self._solution(
             folds, lambda: changes, errors, remaining, downdates.unsafe, squared_error
         )

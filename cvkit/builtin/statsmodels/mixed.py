@@ -202,7 +202,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
                 each.toarray() if sparse.issparse(each) else each
             )
     cases = {
-        "y": np.asarray(model.endog, dtype=float),
+        "y": fit.y,
         "Z": np.hstack(blocks),
         "groups": labels.get_indexer(model.groups),
     }

@@ -8,7 +8,6 @@ import pandas as pd
 from statsmodels.regression.quantile_regression import QuantReg
 
 from cvkit import ModelInfo
-from cvkit.builtin.statsmodels.linear import one_response
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -61,7 +60,7 @@ class Quantile(Estimator):
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, params = StatsmodelsFit.of(result, data), np.asarray(result.params)
-    estimator = Quantile({"y": one_response(result)}, result.q)
+    estimator = Quantile({"y": fit.y}, result.q)
 
     def stopped_short() -> str | None:
         spread = estimator.spread(estimator.y - fit.predictors.fitted_matrix @ params)

@@ -9,7 +9,6 @@ from statsmodels.robust.robust_linear_model import RLM
 from statsmodels.robust.scale import HuberScale
 
 from cvkit import ModelInfo
-from cvkit.builtin.statsmodels.linear import one_response
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -89,7 +88,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, model = StatsmodelsFit.of(result, data), result.model
     params, y, scale = (
         np.asarray(result.params),
-        one_response(result),
+        fit.y,
         result.fit_options["scale_est"],
     )
     fixed = scale == "fixed"
