@@ -1,0 +1,111 @@
+"""Reading a fitted MNLogit or OrderedModel."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvkit import ModelInfo
+from cvkit.kit import STOPPED_SHORT, Array, Estimate, Predictors, StatsmodelsFit, parse
+from cvkit_multinomial.classifier import Classifier, Fitted
+from cvkit_multinomial.estimators import Multinomial, Ordered
+from cvkit_multinomial.latent import Latent
+
+
+def describe_multinomial(result: Any, data: pd.DataFrame | None) -> ModelInfo:
+    fit, model = StatsmodelsFit.of(result, data), result.model
+    indicators = np.asarray(model.wendog)
+    odd = (indicators[np.arange(len(indicators)), model.endog] != 1) | (indicators.sum(axis=1) != 1)
+    if odd.any():
+        raise ValueError(
+            f"The response {fit.response} is not exactly one class in {odd.sum():,} rows: it is "
+            "missing there, or holds counts or shares. Fit the model to one labelled row per case."
+        )
+    used, y, classes = _classes(fit)
+    table = np.column_stack([np.zeros(len(result.params)), np.asarray(result.params)])[:, used]
+    estimate = Estimate(table[:, 1:] - table[:, :1])
+    return _describe(fit, Multinomial({"y": y}, classes), estimate, "MNLogit")
+
+
+def describe_ordered(result: Any, data: pd.DataFrame | None) -> ModelInfo:
+    fit, model = _with_intercept(StatsmodelsFit.of(result, data)), result.model
+    used, y, classes = _classes(fit)
+    cases = {"y": y}
+    if model.offset is not None:
+        cases["offset"] = np.zeros(len(y)) + model.offset
+    parameters = np.asarray(result.params, dtype=float)
+    thresholds = model.transform_threshold_params(parameters)[used[:-1] + 1]
+    coefficients = np.append(-thresholds[0], parameters[: len(fit.predictors.names) - 1])
+    estimate = Estimate(coefficients[:, None], thresholds[1:] - thresholds[0])
+    latent = Latent.of(model.distr)
+    name = f"OrderedModel ({latent.name})"
+    return _describe(fit, Ordered(cases, classes, latent), estimate, name)
+
+
+def _describe(
+    fit: StatsmodelsFit, estimator: Classifier, estimate: Estimate, name: str
+) -> ModelInfo:
+    # statsmodels' Newton iteration can end in NaN, under separation or with an unused category.
+    failed = not np.isfinite(np.asarray(fit.result.params)).all()
+    return fit.describe(
+        estimator,
+        estimate._replace(state=Fitted(np.arange(len(estimator.classes)))),
+        name=name,
+        classes=estimator.classes,
+        stopped_short=(lambda: STOPPED_SHORT) if failed else None,
+        criterion="bayes_rule",
+    )
+
+
+def _classes(fit: StatsmodelsFit) -> tuple[Array, Array, tuple[Any, ...]]:
+    """statsmodels' numbers for the classes that occur, each row's place among them, and labels."""
+    codes = np.asarray(fit.result.model.endog, dtype=np.intp)
+    used = np.bincount(codes).nonzero()[0]
+    examples = np.array([(codes == code).argmax() for code in used])
+    labels = tuple(_labels(fit, used, examples))
+    if len(used) < 2:
+        raise ValueError(
+            f"The response {fit.response} is {labels[0]!r} in every row, so there is nothing to "
+            "predict. Fit the model to rows of at least two classes."
+        )
+    return used, used.searchsorted(codes), labels
+
+
+def _labels(fit: StatsmodelsFit, used: Array, examples: Array) -> list[Any]:
+    """The user's own labels for the classes ``used``, which the rows ``examples`` have."""
+    model = fit.result.model
+    if hasattr(model.data, "frame"):  # a formula makes floats of integers, and dummies of the rest
+        values = fit.response_values()
+        if values is not None and np.ndim(values) == 1:
+            labels = pd.Series(values).iloc[examples]
+            # Otherwise the frame was edited, which the core reports.
+            if labels.is_unique and labels.notna().all():
+                return labels.tolist()
+    if hasattr(model, "labels"):
+        return pd.Index(model.labels)[used].tolist()
+    given = pd.DataFrame(model.data.orig_endog)
+    if given.shape[1] > 1:
+        return given.columns[used].tolist()
+    if len(given) > len(model.endog):
+        examples = np.delete(np.arange(len(given)), model.data.missing_row_idx)[examples]
+    return given.iloc[examples, 0].tolist()
+
+
+def _with_intercept(fit: StatsmodelsFit) -> StatsmodelsFit:
+    """Put back the intercept that an OrderedModel leaves to its thresholds."""
+    slopes, sample = fit.predictors, fit.predictors.sample
+    matrix = np.ones((len(sample.data), len(slopes.names) + 1), order="F")
+    matrix[:, 1:] = slopes.fitted_matrix
+    intercept = Predictors.from_matrix(sample, matrix[:, :1], ["Intercept"], 0).layout.terms
+    terms = [*intercept, *(term for term in slopes.layout.terms if term.factors)]
+    predictors = Predictors(
+        sample,
+        slopes.layout._replace(terms=terms),
+        ["Intercept", *slopes.names],
+        matrix,
+        getattr(fit.result.model.data, "model_spec", None),
+    )
+    predictors.array_columns = slopes.array_columns
+    formula = parse(fit.formula)
+    text = fit.formula if formula.intercept else str(formula._replace(intercept=True))
+    return fit._replace(predictors=predictors, formula=text)

@@ -1,0 +1,69 @@
+"""The distribution of an ordered model's latent error."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from cvkit.kit import Array
+
+
+class Latent:
+    """Any continuous distribution of scipy's. Every method accepts infinite arguments."""
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+
+    @staticmethod
+    def of(native: Any) -> "Latent":
+        """The fastest implementation of a scipy distribution."""
+        known = {type(stats.norm): Normal, type(stats.logistic): Logistic}
+        return known.get(type(native), Latent)(native)
+
+    @property
+    def name(self) -> str:
+        return str(self.native.name)
+
+    def between(self, lower: Array, upper: Array) -> Array:
+        """The probability of an interval, taken from the nearer tail to keep its digits."""
+        below = self.native.cdf(lower)
+        return np.where(
+            below < 0.5,
+            self.native.cdf(upper) - below,
+            self.native.sf(lower) - self.native.sf(upper),
+        )
+
+    def density(self, z: Array) -> Array:
+        return np.where(np.isinf(z), 0, self.native.pdf(z))
+
+    def slope(self, z: Array) -> Array:
+        """The density's derivative. It only steers Newton's method, so a difference will do."""
+        return (self.density(z + 1e-4) - self.density(z - 1e-4)) / 2e-4
+
+
+class Normal(Latent):
+    name = "probit"
+
+    def between(self, lower: Array, upper: Array) -> Array:
+        # By symmetry, an interval above zero has the probability of its mirror image.
+        return special.ndtr(np.minimum(upper, -lower)) - special.ndtr(np.minimum(lower, -upper))
+
+    def density(self, z: Array) -> Array:
+        return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
+
+    def slope(self, z: Array) -> Array:
+        return -z.clip(-40, 40) * self.density(z)
+
+
+class Logistic(Latent):
+    name = "logit"
+
+    def between(self, lower: Array, upper: Array) -> Array:
+        return -np.expm1(lower - upper) / ((1 + np.exp(lower)) * (1 + np.exp(-upper)))
+
+    def density(self, z: Array) -> Array:
+        tail = np.exp(-abs(z))
+        return tail / (1 + tail) ** 2
+
+    def slope(self, z: Array) -> Array:
+        return -np.tanh(z / 2) * self.density(z)
