@@ -38,8 +38,6 @@ plugins:
             - plugins/cvkit-best-subsets
             - plugins/cvkit-glmm-pql
             - plugins/cvkit-mixed
-            - plugins/cvkit-multinomial
-            - plugins/cvkit-sklearn
           options:
             filters: ["!^_"]
             heading_level: 3
@@ -52,7 +50,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Overview: index.md
   - Guides:
       - guides/first.md
       - guides/criteria.md

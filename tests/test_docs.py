@@ -147,10 +147,8 @@ def test_the_hook_reference_has_each_exact_signature():
 
 
 def test_the_api_reference_has_each_public_name():
-    listed = re.findall(r"^::: cvkit\.(\w+)$", (DOCS / "api" / "core.md").read_text("utf-8"), re.M)
-    listed += re.findall(
-        r"^::: cvkit\.(\w+)$", (DOCS / "api" / "authors.md").read_text("utf-8"), re.M
-    )
+    pages = "".join(page.read_text("utf-8") for page in DOCS.glob("api/*.md"))
+    listed = re.findall(r"^::: cvkit\.(\w+)$", pages, re.M)
     assert sorted(listed) == sorted([*cvkit.__all__, "kit", "testing"])
 
 
