@@ -1,6 +1,5 @@
 """Pictures of results. Each function draws plain numbers on the axes that it is given."""
 
-import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +53,13 @@ def _name_rows(ax: "Axes", names: Iterable[Any]) -> None:
     ax.set_ylim(len(labels) - 0.5, -0.5)
 
 
+def _name_columns(ax: "Axes", names: Iterable[Any]) -> None:
+    labels = [_plain(name, 18) for name in names]
+    slanted = len(labels) * max(map(len, labels)) > 54
+    style: dict[str, Any] = {"rotation": 45, "ha": "right"} if slanted else {}
+    ax.set_xticks(range(len(labels)), labels, **style)
+
+
 def _dots(count: int) -> dict[str, Any]:
     size = float(np.clip(60 / np.sqrt(count), 2, 6))
     alpha = float(np.clip(20 / np.sqrt(count), 0.15, 0.9))
@@ -75,16 +81,13 @@ def by_fold(
     ax: "Axes", values: pd.Series, value: float, full: float, confint: tuple[float, float] | None
 ) -> None:
     """The criterion in each fold or repeat, beside its overall and full-sample values."""
-    places = np.arange(len(values))
-    ax.plot(places, values.to_numpy(), **_dots(len(values)))
+    ax.plot(np.arange(len(values)), values.to_numpy(), **_dots(len(values)))
     ax.axhline(value, color="C1", label="cross-validated")
     ax.axhline(full, label="full sample", **_REFERENCE)
     if confint is not None:
         ax.axhspan(*confint, color="C1", alpha=0.15, linewidth=0, label="interval")
     if len(values) <= 20:
-        labels = [_plain(label, 18) for label in values.index]
-        slanted = sum(map(len, labels)) > 50
-        ax.set_xticks(places, labels, **({"rotation": 45, "ha": "right"} if slanted else {}))
+        _name_columns(ax, values.index)
     ax.set_xlabel(_plain(values.index.name or "fold") if len(values) <= 20 else _numbered(values))
     ax.set_ylabel(_plain(values.name))
     _legend(ax)
@@ -109,11 +112,15 @@ def coefficients(ax: "Axes", table: pd.DataFrame | None) -> None:
     ax.plot(scaled.to_numpy().ravel(), rows.ravel(), **_dots(4 * len(scaled)))
     ax.axvline(0, **_REFERENCE)
     _name_rows(ax, scaled.columns)
+    ax.grid(axis="y", color="0.92")
     ax.set_xlabel(title)
 
 
 def predictions(ax: "Axes", observed: Array, predicted: Array, response: str) -> None:
-    """Observed against held-out predictions."""
+    """Observed against held-out predictions. Zeros and ones are jittered, to show their density."""
+    if np.isin(observed, (0, 1)).all():
+        observed = observed + np.random.default_rng(0).uniform(-0.06, 0.06, len(observed))
+        ax.set_yticks([0, 1])
     ax.plot(predicted, observed, **_dots(len(observed)))
     ax.axline((predicted.mean(),) * 2, slope=1, **_REFERENCE)
     ax.set(xlabel="held-out prediction", ylabel=f"observed {_plain(response)}")
@@ -128,8 +135,7 @@ def confusion(ax: "Axes", observed: Array, predicted: Array, classes: pd.Index) 
         colour = "white" if count > 0.6 * counts.max() else "black"
         ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
     _name_rows(ax, classes)
-    labels = [textwrap.fill(_plain(name), 18) for name in classes]
-    ax.set_xticks(range(size), labels, rotation=90 if size > 4 else 0)
+    _name_columns(ax, classes)
     ax.set(xlabel="held-out prediction", ylabel="observed")
 
 
@@ -166,5 +172,6 @@ def comparison(
     if threshold is not None:
         ax.axvline(threshold, label="one SE from the best", **_REFERENCE)
     _name_rows(ax, table.index)
+    ax.grid(axis="y", color="0.92")
     ax.set_xlabel(f"cross-validated {_plain(criterion)}")
     _legend(ax)

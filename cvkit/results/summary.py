@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _WIDTH = 88
+_LONGEST_LABEL = 40  # a longer one gets a line to itself, above its figures
 
 
 class Summary(NamedTuple):
@@ -22,8 +23,12 @@ class Summary(NamedTuple):
         lines = [self.title]
         lines += [_wrapped(f"{label}:".ljust(indent), fact) for label, fact in self.facts]
         widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        widths[0] = max(len(row[0]) * (len(row[0]) <= _LONGEST_LABEL) for row in self.table)
         lines.append("")
         for label, *cells in self.table:
+            if len(label) > _LONGEST_LABEL:
+                lines.append(_wrapped("", label))
+                label = ""
             padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
             lines.append("  ".join([label.ljust(widths[0]), *padded]).rstrip())
         if self.remarks or self.notes:
@@ -33,11 +38,15 @@ class Summary(NamedTuple):
         return "\n".join(lines)
 
     def html(self) -> str:
-        left, right = "text-align:left", "text-align:right;white-space:nowrap"
-        facts = [_cell("th", label, left) + _cell("td", fact, left) for label, fact in self.facts]
+        left, right, whole = "text-align:left", "text-align:right", ";white-space:nowrap"
+        facts = [
+            _cell("th", label, left + whole) + _cell("td", fact, left) for label, fact in self.facts
+        ]
         header, *body = [
             _cell("th", row[0], left)
-            + "".join(_cell("td" if n else "th", c, right) for c in row[1:])
+            + "".join(
+                _cell("td", c, right + whole) if n else _cell("th", c, right) for c in row[1:]
+            )
             for n, row in enumerate(self.table)
         ]
         sentences = [*self.remarks, *(f"Note: {sentence}" for sentence in self.notes)]
@@ -45,7 +54,7 @@ class Summary(NamedTuple):
         return (
             '<div class="cvkit tex2jax_ignore mathjax_ignore" style="overflow-wrap:break-word">'
             f"<p><strong>{html.escape(self.title)}</strong></p>"
-            f"<table>{_rows(facts)}</table>"
+            f'<table style="margin-bottom:1em">{_rows(facts)}</table>'
             f"<table><thead>{_rows([header])}</thead><tbody>{_rows(body)}</tbody></table>"
             f"{''.join(f'<p>{html.escape(sentence)}</p>' for sentence in sentences)}</div>"
         )
