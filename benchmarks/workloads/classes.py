@@ -1,6 +1,6 @@
 """Multinomial and ordered models."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import statsmodels.api as sm
@@ -11,8 +11,10 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 import cvkit
 from benchmarks.harness import Race, dataset, fold_loop, workload
 
+Count: TypeAlias = int | Literal["loo"]
 
-def race(fit: Any, k: int | str, peer: str, predict: Any, count: int) -> Race:
+
+def race(fit: Any, k: Count, peer: str, predict: Any, count: int) -> Race:
     return Race(
         lambda: cvkit.cv(fit, k=k, seed=1),
         peer,
@@ -22,7 +24,7 @@ def race(fit: Any, k: int | str, peer: str, predict: Any, count: int) -> Race:
     )
 
 
-def against_newton_cholesky(fit: Any, k: int | str, count: int) -> Race:
+def against_newton_cholesky(fit: Any, k: Count, count: int) -> Race:
     X, y = np.ascontiguousarray(fit.model.exog[:, 1:]), fit.model.endog
     peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-6)
 
@@ -51,7 +53,7 @@ def large() -> Race:
     return against_newton_cholesky(sm.MNLogit(y, X).fit(disp=0), 10, 1)
 
 
-def against_a_loop(distr: str, k: int | str, count: int) -> Race:
+def against_a_loop(distr: str, k: Count, count: int) -> Race:
     data = dataset("carData", "WVS")
     data["poverty"] = data.poverty.map({"Too Little": 0, "About Right": 1, "Too Much": 2})
     formula = "poverty ~ religion + degree + country + age + gender"

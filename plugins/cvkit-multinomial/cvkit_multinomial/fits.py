@@ -34,7 +34,8 @@ def describe_ordered(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     if model.offset is not None:
         cases["offset"] = np.zeros(len(y)) + model.offset
     parameters = np.asarray(result.params, dtype=float)
-    thresholds = model.transform_threshold_params(parameters)[used[:-1] + 1]
+    with np.errstate(invalid="ignore"):  # an unused category can have an infinite threshold
+        thresholds = model.transform_threshold_params(parameters)[used[:-1] + 1]
     coefficients = np.append(-thresholds[0], parameters[: len(fit.predictors.names) - 1])
     estimate = Estimate(coefficients[:, None], thresholds[1:] - thresholds[0])
     latent = Latent.of(model.distr)

@@ -177,6 +177,13 @@ def test_an_absent_class_keeps_its_column(fitter, absent):
 
 
 @both
+def test_a_function_with_two_classes_coded_one_and_two(fitter):
+    d = rows(classes=2).eval("y = y + 1")
+    r, want = cvkit.cv(fitter, d, response="y", folds="fold"), cvkit.cv(fitter(d), folds="fold")
+    assert_allclose(r.probabilities[[1, 2]], want.probabilities, atol=1e-5)
+
+
+@both
 def test_training_on_one_class(fitter):
     d = rows(classes=2)
     assert cvkit.cv(fitter(d), folds=d.y).value == 1

@@ -1,6 +1,5 @@
 """Refitting without the work that every fold would repeat."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,19 +43,25 @@ class CloneFolds(FoldSolver):
         train, test = folds.train(0), folds.rows
         with config_context(skip_parameter_validation=True):  # the fit to all rows did that
             fit = self._recipe.fit(self._rows(train), self._y[train])
-        held_out = fit.predict(self._rows(test))
+        made: dict[str, Array] = {}
 
-        @cache
-        def everywhere() -> Array:
-            others = train if folds.trains is None else np.delete(np.arange(folds.n), test)
-            values = np.empty((1, folds.n, *held_out.shape[1:]))
-            values[0, test], values[0, others] = held_out, fit.predict(self._rows(others))
-            return values
+        # Whichever is asked for second reuses the first, so no row is predicted twice.
+        def held_out(kind: Kind) -> Array:
+            if "all" in made:
+                return made["all"][test]
+            made["test"] = fit.predict(self._rows(test))
+            return made["test"]
 
         def predict(kind: Kind, block: slice) -> Array:
-            return everywhere()[:, block]
+            if "all" not in made and "test" in made:
+                others, known = np.delete(np.arange(folds.n), test), made["test"]
+                made["all"] = values = np.empty((folds.n, *known.shape[1:]))
+                values[test], values[others] = known, fit.predict(self._rows(others))
+            elif "all" not in made:
+                made["all"] = fit.predict(self._rows(np.arange(folds.n)))
+            return made["all"][None, block]
 
-        return Solution(predict, lambda kind: held_out)
+        return Solution(predict, held_out)
 
 
 def _common_type(X: pd.DataFrame) -> np.dtype[Any] | None:
