@@ -130,7 +130,7 @@ def strata(value: Any, subject: Subject) -> Array | None:
         continuous = subject.response.classes is None
     else:
         codes, found, _ = groups(value, "stratify", subject, sort=True)
-        continuous = pd.api.types.is_float_dtype(found) and (as_floats(found) % 1).any()
+        continuous = pd.api.types.is_float_dtype(found) and bool((as_floats(found) % 1).any())
     if continuous and len(found) > 10:
         counts = np.bincount(codes)
         return ((counts.cumsum() - counts) * 10 // len(codes))[codes]

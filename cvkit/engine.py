@@ -77,8 +77,9 @@ class Job:
                 declined |= solution.declined
             # A declined split may hold any numbers, and a criterion's NaN is reported later.
             with np.errstate(all="ignore"):
+                all_rows = self._all_rows(solution, batch)  # first, as a solver may reuse them
                 held = {kind: held_out(solution, batch, kind) for kind in self.kinds}
-                outcome = Outcome(held, self._all_rows(solution, batch))
+                outcome = Outcome(held, all_rows)
                 if self.coefficients and solution.coefficients is not None:
                     outcome.add_coefficients(self.solver.coefficient_names, solution.coefficients())
         for values in held.values():

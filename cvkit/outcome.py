@@ -82,12 +82,12 @@ class Outcome:
     def coefficient_table(self, leading: Sequence[str] = ()) -> pd.DataFrame | None:
         """A row for each split, with NaN where it lacks a coefficient.
 
-        Names that are in ``leading`` come first, in its order.
+        The names in ``leading`` come first, whether or not any split has them.
         """
         names = dict.fromkeys(name for each in self.coefficients for name in each.names)
         if not names:
             return None
-        ordered = dict.fromkeys(name for name in leading if name in names) | names
+        ordered = dict.fromkeys(leading) | names
         place = {name: column for column, name in enumerate(ordered)}
         table = np.full((len(self.all_rows), len(place)), np.nan)
         for first, own, values in self.coefficients:

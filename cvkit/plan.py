@@ -45,7 +45,7 @@ class Plan:
             if not folds.is_partition:
                 note(
                     "The splits do not partition the rows. Each was trained as given, and "
-                    "there is no bias adjustment or normal interval."
+                    "there is no bias adjustment or interval."
                 )
             return cls((folds,), (reported,), setting, f"{len(folds):,} given splits")
 

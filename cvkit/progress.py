@@ -39,7 +39,7 @@ class Progress:
 
     def _is_worth_showing(self) -> bool:
         slow = time.monotonic() - self._started > _PATIENCE and self._done < self._total
-        return slow and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()))
+        return slow and ("ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty()))
 
     def close(self) -> None:
         """Take the bar down."""

@@ -26,6 +26,10 @@ def slope(scorer: Scorer, run: Run, score: Score) -> float:
     return (scorer.finish(mean + step) - scorer.finish(mean - step)) / (2 * step) if step else 1.0
 
 
+def _linearised(scorer: Scorer, run: Run, score: Score) -> Array:
+    return slope(scorer, run, score) * np.asarray(score.losses)
+
+
 def rank(
     at: int, runs: Mapping[Any, Run], scores: Mapping[Any, Score], nested: Mapping[Any, Interval]
 ) -> Ranking:
@@ -40,7 +44,7 @@ def rank(
     def error(losses: Array) -> float | None:
         return run.standard_error(*run.per_row(losses, run.rows))
 
-    linear = {name: slope(scorer, run, each) * each.losses for name, each in scores.items()}  # type: ignore[operator]
+    linear = {name: _linearised(scorer, run, each) for name, each in scores.items()}
     clusters = run.plan.setting.clusters
     differences = {}
     for name, score in scores.items():

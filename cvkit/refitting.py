@@ -15,6 +15,7 @@ from cvkit.folds import Folds
 from cvkit.frames import as_floats, as_frame
 from cvkit.levels import Levels, average_over_levels
 from cvkit.protocols import FoldSolver, Kind, Solution
+from cvkit.response import Response
 from cvkit.training import Edit, Step, Training, edit
 
 
@@ -46,20 +47,21 @@ class Refitter(FoldSolver):
         whole = self._whole.rows is None and folds.trains is None
         in_bulk = whole and training.subject.info.predicts_in_bulk
 
+        def predicted(kind: Kind, rows: Array | None) -> Array:
+            return predict(training, kind, rows, self._whole.subject.response)
+
         @cache
-        def held_out(kind: Kind) -> Array:
-            return (
-                everywhere(kind)[0, test] if in_bulk else predict(training, kind, positions[test])
-            )
+        def alone(kind: Kind) -> Array:
+            return predicted(kind, positions[test])
 
         @cache
         def everywhere(kind: Kind) -> Array:
             if in_bulk:
-                return predict(training, kind)[None]
-            values = np.empty((1, folds.n, *held_out(kind).shape[1:]))
+                return predicted(kind, None)[None]
+            values = np.empty((1, folds.n, *alone(kind).shape[1:]))
             values[0, test], values[0, train] = (
-                held_out(kind),
-                predict(training, kind, trained),
+                alone(kind),
+                predicted(kind, trained),
             )
             return values
 
@@ -69,14 +71,19 @@ class Refitter(FoldSolver):
 
         return Solution(
             lambda kind, block: everywhere(kind)[:, block],
-            held_out,
+            lambda kind: everywhere(kind)[0, test] if in_bulk else alone(kind),
             coefficients,
             selections=[training.selection] if self._steps else None,
         )
 
 
-def predict(training: Training, kind: Kind, rows: Array | None = None) -> Array:
-    """The predictions of a training's fit for rows at these positions; by default all."""
+def predict(
+    training: Training, kind: Kind, rows: Array | None = None, like: Response | None = None
+) -> Array:
+    """The predictions of a training's fit for rows at these positions; by default all.
+
+    They follow the order of classes in ``like``, as a step may have swapped in another model.
+    """
     subject = training.subject
     inverses = [each.inverse for each in reversed(training.edits) if each.inverse]
     source = subject.response.source(kind)
@@ -94,7 +101,8 @@ def predict(training: Training, kind: Kind, rows: Array | None = None) -> Array:
         values = _ask(training, source, frame, training.edited)
     for inverse in inverses:
         values = inverse(values)
-    return subject.response.derive(kind, values, where)
+    values = subject.response.derive(kind, values, where)
+    return values if like is None else like.reordered(kind, values, subject.response)
 
 
 def _ask(training: Training, kind: Kind, frame: pd.DataFrame, edited: tuple[str, ...]) -> Array:

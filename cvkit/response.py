@@ -105,6 +105,20 @@ class Response:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(own) * (1 if kind == "log_density" else -2)
 
+    def reordered(self, kind: Kind, predicted: Array, other: "Response") -> Array:
+        """Predictions for the same response as ``other`` codes it, in this one's coding."""
+        if (
+            other is self
+            or kind not in ("mean", "probability")
+            or np.allclose(self.values, other.values)
+        ):
+            return predicted
+        if kind == "mean":
+            return 1 - predicted
+        moves = np.zeros((predicted.shape[-1], 2 if self.classes is None else len(self.classes)))
+        moves[other.codes, self.codes] = 1
+        return predicted @ moves
+
 
 def most_probable(chances: Array) -> Array:
     """The first class of highest probability. Rounding error does not break a tie."""

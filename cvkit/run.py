@@ -96,8 +96,12 @@ class Run:
         outcome, study = self.outcome, self.study
         if not self.job.coefficients:
             outcome = replace(self.job, adjusted=(), coefficients=True).run(self.plan.folds)
-        designs = [each for each in study.subject.designs.values() if each is not None]
-        return outcome.coefficient_table(designs[0].names if designs else ())
+        table = outcome.coefficient_table()
+        design = next(filter(None, study.subject.designs.values()), None)
+        # A model with several equations does not name its coefficients after its columns.
+        if table is not None and design is not None and table.columns.isin(design.names).any():
+            return outcome.coefficient_table(design.names)
+        return table
 
     def score(self, at: int, repeat: int) -> Score:
         """One criterion in one repeat, without an interval."""
@@ -130,7 +134,7 @@ class Run:
         adjusted = float(np.mean(adjustments)) if len(adjustments) == len(repeats) else None
         losses = se = None
         if self.study.scorers[at].casewise:
-            every = np.concatenate([each.losses for each in repeats])  # type: ignore[arg-type]
+            every = np.concatenate([each.losses for each in repeats])
             losses = np.bincount(self.plan.folds.rows, every) / len(repeats)
             se = (
                 self.standard_error(losses, slice(None)) if self.study.scorers[at].is_mean else None

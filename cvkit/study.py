@@ -101,7 +101,11 @@ class Study:
         fitted = {}
         for kind in {each.kind for each in self.scorers}:
             values = None if self._fast is None else self._fast.fitted(kind)
-            fitted[kind] = predict(self.chosen, kind) if values is None else values
+            fitted[kind] = (
+                predict(self.chosen, kind, None, self.subject.response)
+                if values is None
+                else values
+            )
         with np.errstate(all="ignore"):
             return [each.value(fitted[each.kind], slice(None)) for each in self.scorers]
 

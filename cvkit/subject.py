@@ -53,8 +53,8 @@ class Subject:
         """The subject once its owner has done the work that only a run needs."""
         if dropped := len(self.source) - self.n:
             note(
-                f"The model left out {counted(dropped, 'row')} of the data, for missing values "
-                "or by a subset, and so does cross-validation."
+                f"The fit and its cross-validation leave out {counted(dropped, 'row')} of the "
+                "data, for missing values or by a subset."
             )
         if self.info.prepare is None:
             return self

@@ -175,7 +175,8 @@ class _Checks:
             (inner, Folds.from_codes(np.arange(len(inner.positions)) % 5).batch(slice(2)))
         )
         for name in set(self._subject.info.groups[:1]).intersection(data.columns):
-            clusters = Groups(*pd.factorize(data[name]), name)
+            codes, labels = pd.factorize(data[name])
+            clusters = Groups(codes, labels, name)
             by_clusters = replace(self._whole, setting=Setting(clusters=clusters))
             trials.append((by_clusters, Folds.from_codes(clusters.codes).batch(slice(4))))
         for training, folds in trials:

@@ -281,7 +281,8 @@ class Training:
         data = None if setting.response is None else self.subject.source
         other = Subject.of(model, data, setting.response, setting.reserved)
         check_comparable(
-            {"being validated": self.subject, other.name if name is None else name: other}
+            {"being validated": self.subject, other.name if name is None else name: other},
+            any_coding=True,
         )
         return other.prepared()
 

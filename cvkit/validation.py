@@ -9,7 +9,7 @@ from cvkit.arrays import Array
 from cvkit.folds import Folds
 from cvkit.frames import as_frame
 from cvkit.inference import Interval
-from cvkit.notes import Note, collecting, merge
+from cvkit.notes import Note, collecting, merge, note
 from cvkit.options import Options
 from cvkit.parallel import Workers
 from cvkit.plan import Plan
@@ -39,7 +39,12 @@ class Validation:
             self._workers = Workers(options.n_jobs, progress)
             plan, studies = self._set_up(models, None if data is None else as_frame(data))
             partitions = None
-            if options.interval == "nested":
+            if options.interval == "nested" and plan.repeats[0].is_partition:
+                if options.folds is not None:
+                    note(
+                        "The nested interval draws random folds of its own, and does not use "
+                        "those given. If rows belong together, pass clusters=."
+                    )
                 partitions = nested.nested_partitions(plan.folds.n, plan.setting)
                 progress.expect(len(studies) * nested.fit_count(partitions))
             progress.expect(len(studies) * len(plan.folds))
@@ -119,7 +124,7 @@ class Validation:
         rivals = [(name, at) for name, at in pairs if name != best[at]]
 
         def losses_of(folds: Folds) -> list[Array]:
-            losses = {}
+            losses: dict[tuple[Any, int], Array] = {}
             for name, run in self._runs.items():
                 with self._about(name):
                     found = run.study.losses(folds, self._workers)

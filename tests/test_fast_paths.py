@@ -161,3 +161,18 @@ def test_leave_one_out_needs_little_memory_and_still_has_coefficients():
     with warnings.catch_warnings(action="ignore"):
         want = sm.OLS(fit.model.endog[1:], X[1:]).fit().params
     np.testing.assert_allclose(result.fold_coefficients.iloc[0], want, 1e-8)
+
+
+@pytest.mark.parametrize("model", [sm.OLS, sm.Poisson])
+def test_a_wide_design_with_rare_levels_equals_a_plain_loop(model):
+    rng = np.random.default_rng(0)
+    levels = np.r_[1, 2, rng.integers(3, 70, 1500)]
+    X = np.column_stack([np.eye(70)[levels][:, 1:], rng.normal(size=(1502, 2))])
+    y, options = 1.0 + rng.poisson(5, 1502), {} if model is sm.OLS else {"disp": 0}
+    result = cvkit.cv(model(y, X).fit(**options), k=5, seed=1)
+    for j, test in enumerate(result.folds):
+        train = result.folds.train(j)
+        seen = X[train].any(axis=0)
+        want = model(y[train], X[train][:, seen]).fit(**options).predict(X[test][:, seen])
+        np.testing.assert_allclose(result.predictions[test], want, 1e-7, 1e-9)
+    assert has_note(result, "rows 0, 1")

@@ -147,6 +147,7 @@ def test_other_splits_are_trained_as_given(data, splits, model, method):
     assert list(result.predictions.index) == sorted(pd.concat(errors).index)
     assert (result.adjusted, result.confint) == (None, None)
     assert has_note(result, "do not partition")
+    assert cvkit.cv(fit(data), folds=splits, interval="nested").confint is None
 
 
 def test_positions_refer_to_the_users_frame(data):

@@ -214,3 +214,11 @@ def test_bad_procedures_are_explained(fit, select, message):
 def test_stepwise_needs_a_likelihood(data):
     with pytest.raises(ValueError, match="no log-likelihood"):
         cvkit.cv(smf.rlm("y ~ x", data).fit(), select="stepwise")
+
+
+def test_best_of_takes_models_that_code_the_classes_differently(data):
+    data["answer"] = np.where(data.event, "yes", "no")
+    flipped = smf.glm("answer ~ x", data, family=sm.families.Binomial()).fit()
+    result = cvkit.cv(BestOf([smf.logit("event ~ w", data).fit(disp=0), flipped]), folds=LABELS)
+    want = cvkit.cv(smf.logit("event ~ x", data).fit(disp=0), folds=LABELS)
+    assert (result.value, result.full) == pytest.approx((want.value, want.full))

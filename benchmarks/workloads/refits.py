@@ -40,7 +40,11 @@ def visits() -> pd.DataFrame:
 
 
 def pigs() -> pd.DataFrame:
-    return dataset("geepack", "dietox")
+    return dataset("geepack", "dietox").rename(columns={"Pig": "id"})
+
+
+def seizures() -> pd.DataFrame:
+    return dataset("MASS", "epil").rename(columns={"subject": "id"})
 
 
 def autocorrelated(d: pd.DataFrame) -> dict[str, Any]:
@@ -54,7 +58,7 @@ def smoothed(d: pd.DataFrame) -> dict[str, Any]:
 
 def correlated(structure: Callable[[], Any]) -> Model:
     return Model(
-        sm.GEE, pigs, GROWTH, lambda d: {"groups": d.Pig, "cov_struct": structure()}, clusters="Pig"
+        sm.GEE, pigs, GROWTH, lambda d: {"groups": d.id, "cov_struct": structure()}, clusters="id"
     )
 
 
@@ -83,7 +87,9 @@ CLASSES = {
     "BetaModel": Model(BetaModel, wages, WAGE.replace("wage", "share"), options={"disp": 0}),
     "GEE, exchangeable": correlated(sm.cov_struct.Exchangeable),
     "GEE, autoregressive": correlated(partial(sm.cov_struct.Autoregressive, grid=True)),
-    "GEE, stationary": correlated(partial(sm.cov_struct.Stationary, max_lag=11, grid=True)),
+    "GEE, stationary": correlated(partial(sm.cov_struct.Stationary, max_lag=3, grid=True))._replace(
+        data=seizures, formula="y ~ lbase + trt + lage"
+    ),
     "GLMGam": Model(
         GLMGam,
         wages,
@@ -92,7 +98,7 @@ CLASSES = {
         new=lambda d: {"exog_smooth": d[["age"]]},
     ),
     "MixedLM, core alone": Model(
-        sm.MixedLM, pigs, GROWTH, lambda d: {"groups": d.Pig}, clusters="Pig"
+        sm.MixedLM, pigs, GROWTH, lambda d: {"groups": d.id}, clusters="id"
     ),
 }
 

@@ -123,7 +123,7 @@ def _read(found: Any, frame: pd.DataFrame, recipe: Recipe) -> Array:
 def cvkit_describe(
     model: Any, data: pd.DataFrame | None, response: Any, reserved: tuple[str, ...]
 ) -> ModelInfo | None:
-    if not callable(model):
+    if not callable(model) or (isinstance(model, type) and hasattr(model, "fit")):
         return None
     if data is None or response is None:
         raise ValueError(
@@ -162,7 +162,8 @@ def _fitted(info: ModelInfo) -> ModelInfo:
     info = replace(info, groups=inner.groups, n_parameters=inner.n_parameters, fit=fit)
     if info.classes is not None:
         return info
-    if fit.inner.response.type == "classes":  # classes coded as numbers
+    recoded = inner.classes is not None and not set(inner.classes) <= {0, 1}
+    if fit.inner.response.type == "classes" or (recoded and "mean" not in inner.kinds):
         classes = pd.Index(np.unique(info.data[info.template.response]))
         recipe = replace(info.template, classes=classes)
         changes: dict[str, Any] = {

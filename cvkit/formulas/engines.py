@@ -18,9 +18,16 @@ from cvkit.frames import Sample
 _PATSY_NAMES = {"np": np} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
 
+def _formulaic_names() -> dict[str, Any]:
+    from formulaic.transforms import TRANSFORMS
+
+    return TRANSFORMS
+
+
 def callers_names(names: Iterable[str]) -> dict[str, Any]:
     """What the user's code, further up the stack, means by these names."""
-    wanted, found = set(names), {}
+    wanted = set(names)
+    found: dict[str, Any] = {}
     frame: Any = sys._getframe(1)
     while frame and wanted:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -101,8 +108,6 @@ def _read_patsy(spec: Any, sample: Sample) -> Layout:
 
 
 def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list[str]) -> Layout:
-    from formulaic.transforms import TRANSFORMS
-
     def contrasts(scoped: Any) -> Array | None:
         coding = spec.encoder_state[scoped.factor.expr][1].get("contrasts")
         return None if coding is None else np.asarray(coding.get_coding_matrix(scoped.reduced))
@@ -121,7 +126,7 @@ def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list
         if code in sample.source.columns:
             return Column(code)
         try:
-            return Expression(code, sample, _names_for(code, sample, {}, TRANSFORMS))
+            return Expression(code, sample, _names_for(code, sample, {}, _formulaic_names()))
         except NameError as error:
             # formulaic keeps no environment, but a numeric main effect is in the design itself.
             own = next((term.names for term in terms if term.factors == (code,)), None)
@@ -145,9 +150,7 @@ def specify(
     """Have an engine settle the levels, contrasts and columns of a right-hand side."""
     right = str(formula._replace(response="", random=()))[1:]
     codes = {code for term in formula.terms for code in syntax.split(term, ":")}
-    engine_names: Any = _PATSY_NAMES
-    if not use_patsy:
-        from formulaic.transforms import TRANSFORMS as engine_names
+    engine_names = _PATSY_NAMES if use_patsy else _formulaic_names()
     scope: dict[str, Any] = {}
     for code in codes:
         scope |= _names_for(code, sample, known, engine_names)

@@ -82,11 +82,15 @@ class Expression(Column):
             tree = self._settle_inputs(tree, sample)
         self._compiled = _compile(self._settle(tree, sample))
         self.learns = bool(self._learners)
+        self._outermost: str = getattr(getattr(tree, "func", None), "id", "")
 
     def learn(self, frame: pd.DataFrame, rows: Array | None = None) -> State:
         state = self._untrained()
         if state:
-            eval(self._compiled, self._scope(frame, rows) | state)
+            # No one reads the outermost call's values, so it need only learn.
+            outermost = {self._outermost: getattr(state.get(self._outermost), "learn", None)}
+            learners = state | {name: learn for name, learn in outermost.items() if learn}
+            eval(self._compiled, self._scope(frame, rows) | learners)
         return state
 
     def learn_from_source(self, sample: Sample) -> State:

@@ -62,7 +62,7 @@ class _Spline:
         self._void = False
         self._basis: Any = None
 
-    def __call__(
+    def learn(
         self,
         x: Any,
         df: int | None = None,
@@ -72,20 +72,27 @@ class _Spline:
         lower_bound: float | None = None,
         upper_bound: float | None = None,
         extrapolation: str = "raise",
-    ) -> Array:
-        values = as_floats(x).ravel()
+    ) -> None:
+        """Place the knots, without the cost of evaluating the basis."""
+        known = as_floats(x).ravel()
+        known = np.sort(known[~np.isnan(known)])
+        lower = known[0] if lower_bound is None else lower_bound
+        upper = known[-1] if upper_bound is None else upper_bound
+        if knots is None:
+            count = (df or 0) - degree - include_intercept
+            inside = known[known.searchsorted(lower) : known.searchsorted(upper, "right")]
+            places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
+            below = places.astype(np.intp)
+            knots = inside[below] + (places - below) * (inside[below + 1] - inside[below])
+        # With a knot on its upper bound, patsy's basis, and so the model's, vanishes there.
+        self._void = self._patsy and bool((np.asarray(knots) == upper).any())
+        self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)
+        self._extrapolation = extrapolation
+
+    def __call__(self, x: Any, *arguments: Any, **options: Any) -> Array:
         if self._basis is None:
-            known = values[~np.isnan(values)]
-            lower = known.min() if lower_bound is None else lower_bound
-            upper = known.max() if upper_bound is None else upper_bound
-            if knots is None:
-                count = (df or 0) - degree - include_intercept
-                inside = np.sort(known[(known >= lower) & (known <= upper)])
-                places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
-                knots = np.interp(places, np.arange(len(inside)), inside)
-            # With a knot on its upper bound, patsy's basis, and so the model's, vanishes there.
-            self._void = self._patsy and bool((np.asarray(knots) == upper).any())
-            self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)
+            self.learn(x, *arguments, **options)
+        values, extrapolation = as_floats(x).ravel(), self._extrapolation
         lower, upper = self._basis.t[[0, -1]]
         beyond = (values < lower) | (values > upper)
         if extrapolation == "clip":

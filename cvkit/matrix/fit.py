@@ -152,7 +152,7 @@ class MatrixFit:
             values = estimator.predict(X, self.estimate, kind, effects)
         if self.basis.null is None and not new:
             return values
-        odd = np.isnan(X).any(axis=1)
+        odd: Any = np.isnan(values).reshape(len(X), -1).any(axis=1)
         if self.basis.null is not None:
             odd |= outside_row_space(X, self.basis.null, self.basis.scales)
         if not odd.any():

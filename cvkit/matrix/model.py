@@ -17,7 +17,7 @@ from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.notes import collecting, listing, note
 from cvkit.numerics.basis import Basis
-from cvkit.numerics.products import take_rows
+from cvkit.numerics.products import gram, take_rows
 from cvkit.protocols import Design, Effects, FoldSolver, Kind, ModelInfo, Solution
 
 
@@ -153,7 +153,8 @@ class MatrixModel:
         if own and rows is None:
             return self.full
         states, whole, X, estimator = self._arrays(specification.predictors, rows, frame, edited)
-        basis, start = _basis(X, estimator), self.full.estimate
+        known = self._gram_of(rows) if own and rows is not None else None
+        basis, start = _basis(X, estimator, known), self.full.estimate
         if (
             start.diverging is not None
             or specification.response in edited
@@ -168,6 +169,23 @@ class MatrixModel:
             nearest = basis.whitener @ (basis.whitener.T @ (basis.matrix.T @ weighted))
             start = start._replace(coefficients=nearest)
         return _fitted(specification, rows, states, estimator, X, basis, start, whole)
+
+    def _gram_of(self, rows: Array) -> Array | None:
+        """For a wide design, the total less the other rows' share, if that keeps its digits."""
+        full, weights = self.full, self.estimator.weights
+        if self.predictors.learned or full.X.shape[1] < 64 or full.basis.back is not None:
+            return None
+        others = (np.bincount(rows, minlength=len(full.X)) == 0).nonzero()[0]
+        if len(others) + len(rows) > len(full.X) or len(others) > len(rows):
+            return None
+        left = full.basis.gram - gram(
+            take_rows(full.X, others), None if weights is None else weights[others]
+        )
+        faint = (left.diagonal() < 1e-3 * full.basis.gram.diagonal()).nonzero()[0]
+        if full.X[np.ix_(rows, faint)].any():
+            return None
+        left[faint] = left[:, faint] = 0
+        return left
 
     @cached_property
     def _full_linear(self) -> Array:

@@ -171,6 +171,11 @@ class StatsmodelsFit(NamedTuple):
 
         def prepare() -> ModelInfo:
             _refuse_lost_settings(self.result, estimator)
+            if not np.isfinite(estimate.coefficients).all():
+                raise ValueError(
+                    f"This {info.name} has NaN for its parameters, so its fit failed. Mend it, "
+                    "as by other starting values or a simpler model, and pass the new fit."
+                )
             self._check_response()
             settled = template if settle is None else settle(template)
             settled.reconcile(stopped_short or self.stopped_short)

@@ -1,6 +1,7 @@
 """Coordinates in which a design has full rank and is well conditioned."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,8 +18,8 @@ _RANK_TOLERANCE = 1e-12
 class Basis:
     """A matrix with the same column space as a design, safe for normal equations.
 
-    Usually it is the design itself. If columns are aliased or nearly so, it is an orthonormal
-    basis, and coefficients on it map back to the design's coefficients of least norm.
+    Usually it is the design itself. Aliased columns are dropped, and nearly aliased ones give way
+    to an orthonormal basis. Coefficients map back to the design's coefficients of least norm.
 
     Attributes:
         matrix: (n, r), of full column rank.
@@ -51,12 +52,47 @@ class Basis:
         whitener = whiten(gram)
         if whitener is not None and inflation(gram, whitener) < _MOST_INFLATION:
             return cls(X, gram, whitener, scales)
-        return cls._by_decomposition(X, weights, np.where(scales > 0, scales, 1))
+        scales = np.where(scales > 0, scales, 1)
+        return cls._by_dropping(X, weights, gram, scales) or cls._by_decomposition(
+            X, weights, scales
+        )
+
+    @classmethod
+    def _by_dropping(
+        cls, X: Array, weights: Array | None, gram: Array, scales: Array
+    ) -> "Basis | None":
+        """Drop aliased columns, if they are exactly so and the rest are well conditioned."""
+        _, pivots, rank, _ = lapack.dpstrf(gram / scales / scales[:, None], tol=1 / _MOST_INFLATION)
+        kept, dropped = np.sort(pivots[:rank] - 1), pivots[rank:] - 1
+        own = gram[kept][:, kept]
+        whitener = whiten(own)
+        if (
+            not 0 < rank < len(gram)
+            or whitener is None
+            or inflation(own, whitener) > _MOST_INFLATION
+        ):
+            return None
+        matrix, forth = X[:, kept], np.zeros((rank, len(gram)))
+        forth[np.arange(rank), kept] = 1
+        if len(live := dropped[gram.diagonal()[dropped] > 0]):
+            left, each = X[:, live], np.ones(len(X)) if weights is None else weights
+            for _ in range(2):
+                change = whitener @ (whitener.T @ ((left.T * each) @ matrix).T)
+                forth[:, live] += change
+                left = left - matrix @ change
+            if (np.sqrt(each @ left**2) > _RANK_TOLERANCE * scales[live]).any():
+                return None
+            forth[abs(forth) * scales[kept, None] < _RANK_TOLERANCE * scales] = 0
+            forth[np.arange(rank), kept] = 1
+        null = np.eye(len(gram))[:, dropped]
+        null[kept] = -forth[:, dropped]
+        back = _least_norm(np.eye(len(gram))[:, kept], null)
+        return cls(matrix, own, whitener, scales, back, forth, null / scales[dropped])
 
     @classmethod
     def _by_decomposition(cls, X: Array, weights: Array | None, scales: Array) -> "Basis":
         p = X.shape[1]
-        triangle = np.empty((0, p))
+        triangle: Any = np.empty((0, p))
         for block in blocks(len(X), 1, max(4 * p, 2**16 // p)):
             scaled = X[block] / scales
             if weights is not None:
@@ -71,8 +107,7 @@ class Basis:
             # Rounding noise would be magnified where the columns' scales differ widely.
             aliases = np.where(abs(directions[rank:]) > _RANK_TOLERANCE, directions[rank:], 0)
             null = aliases.T / scales[:, None]
-            orthonormal = np.linalg.qr(null)[0]
-            back -= orthonormal @ (orthonormal.T @ back)
+            back = _least_norm(back, null)
         matrix = (back.T @ X.T).T
         gram = products.gram(matrix, weights)
         whitener = whiten(gram)
@@ -109,7 +144,12 @@ class Basis:
 
 def outside_row_space(X: Array, null: Array, scales: Array) -> Array:
     """Which rows of ``X`` are no combination of the rows of a design with these null directions."""
-    return np.linalg.norm(X @ null, axis=1) > 1e-7 * np.linalg.norm(X / scales, axis=1)
+    return ((X @ null) ** 2).sum(axis=1) > 1e-14 * np.einsum("np,np,p->n", X, X, scales**-2.0)
+
+
+def _least_norm(coefficients: Array, null: Array) -> Array:
+    orthonormal = np.linalg.qr(null)[0]
+    return coefficients - orthonormal @ (orthonormal.T @ coefficients)
 
 
 def whiten(gram: Array) -> Array | None:

@@ -11,6 +11,7 @@ from cvkit.numerics.basis import inflation
 # Solutions have a relative error of about the machine's precision times the inverse's size.
 _LARGEST_INVERSE = 1e8
 _LARGEST_GROWTH = 1e6
+_WIDEST_INVERTED = 64
 
 
 class Downdates:
@@ -25,7 +26,7 @@ class Downdates:
         gram: ``G``.
         whitener: ``W`` with ``W' G W = I``.
         held: The rows of ``X`` that each split holds out.
-        grams: Each ``G_j``, if known.
+        grams: Each ``G_j``, if known. They are overwritten.
 
     Attributes:
         unsafe: True for each split that loses rank or too many digits.
@@ -42,6 +43,7 @@ class Downdates:
     ) -> None:
         self._whitener = whitener
         self._rows: Array | None = None
+        self._scales: Array | None = None  # if set, the inverses are kept as Cholesky factors
         if grams is None and self.by_rows(held, len(gram)):
             rows = products.padded(X, held, None if weights is None else np.sqrt(weights))
             self._rows = (rows.reshape(-1, len(gram)) @ whitener).reshape(rows.shape)
@@ -52,11 +54,16 @@ class Downdates:
         else:
             grams = products.fold_grams(X, held, weights) if grams is None else grams
             scales = np.outer(*[gram.diagonal() ** -0.5] * 2)
-            self._inverses = _invert((gram - grams) * scales)
-            size = abs(np.diagonal(self._inverses, axis1=1, axis2=2)).sum(axis=1)
+            self._inverses = np.subtract(gram, grams, out=grams)
+            self._inverses *= scales
+            if len(gram) > _WIDEST_INVERTED:
+                self._scales, size = gram.diagonal() ** -0.5, _factorise(self._inverses)
+            else:
+                self._inverses = _invert(self._inverses)
+                size = abs(np.diagonal(self._inverses, axis1=1, axis2=2)).sum(axis=1)
+                self._inverses *= scales
             limit = min(_LARGEST_INVERSE, _LARGEST_GROWTH * inflation(gram, whitener))
             self.unsafe = ~(size < limit)
-            self._inverses *= scales
         self._inverses[self.unsafe] = 0
 
     @classmethod
@@ -87,6 +94,14 @@ class Downdates:
 
     def solve(self, vectors: Array, splits: Array | slice = slice(None)) -> Array:
         """The solution for each row of ``vectors``, (len(splits), p)."""
+        if self._scales is not None:
+            solutions = np.zeros(vectors.shape)
+            for row, split in enumerate(np.arange(len(self.unsafe))[splits]):
+                if not self.unsafe[split]:
+                    solutions[row] = lapack.dpotrs(
+                        self._inverses[split].T, vectors[row] * self._scales
+                    )[0]
+            return solutions * self._scales
         inverses = self._inverses[splits]
         if self._rows is None:
             return np.einsum("mpq,mq->mp", inverses, vectors)
@@ -98,6 +113,16 @@ class Downdates:
 def largest_growth(gram: Array, whitener: Array) -> float:
     """The largest ``1 / (1 - leverage)`` at which a row can be removed accurately."""
     return min(_LARGEST_GROWTH, _LARGEST_INVERSE / max(inflation(gram, whitener), 1))
+
+
+def _factorise(matrices: Array) -> Array:
+    """Replace each matrix by its Cholesky factor, and estimate the norm of its inverse."""
+    sizes = np.full(len(matrices), np.inf)
+    for place, matrix in enumerate(matrices):
+        matrix.T[:], failed = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)
+        if not failed and (reciprocal := lapack.dpocon(matrix.T, 1.0)[0]):
+            sizes[place] = 1 / reciprocal
+    return sizes
 
 
 def _invert(matrices: Array) -> Array:

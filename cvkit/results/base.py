@@ -39,6 +39,8 @@ class Result(Summarised):
     seed: Seed | None
     notes: tuple[str, ...]
 
+    __iter__ = None  # or Python would iterate by __getitem__
+
     def __getitem__(self, criterion: str) -> Self:
         if criterion not in self.criteria:
             raise KeyError(

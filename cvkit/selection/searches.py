@@ -89,7 +89,7 @@ class Columns(Search):
         own = self._columns
         return self._search(
             [
-                sorted([*self._always, *(c for t in model.nonzero()[0] for c in own[t])])
+                sorted([*self._always, *(c for t in model.nonzero()[0].tolist() for c in own[t])])
                 for model in models
             ]
         )
@@ -116,7 +116,10 @@ class Sweeps(Search):
         return np.array(deviances), np.array(ranks)
 
     def begin(self, inside: Array) -> tuple[float, int]:
-        taken = [*self._always, *(c for term in inside.nonzero()[0] for c in self._columns[term])]
+        taken = [
+            *self._always,
+            *(c for term in inside.nonzero()[0].tolist() for c in self._columns[term]),
+        ]
         gram = self._gram
         inverse = np.linalg.inv(gram[taken][:, taken])
         slopes = inverse @ gram[taken]
@@ -130,7 +133,7 @@ class Sweeps(Search):
         swept, first, widths = self._swept, self._first[moves], self._widths[moves]
         pivots = swept[first, first]
         falls = swept[first, -1] ** 2 / pivots
-        for place in (widths > 1).nonzero()[0]:
+        for place in (widths > 1).nonzero()[0].tolist():
             columns = list(self._columns[moves[place]])
             edge = swept[columns, -1]
             falls[place] = edge @ np.linalg.solve(swept[columns][:, columns], edge)

@@ -118,9 +118,10 @@ def _maker(smoother: Any) -> Callable[[Array], Any]:
         "constraints": getattr(smoother, "constraints", None),
         "variable_names": smoother.variable_names,
     }
-    if type(smoother) is CyclicCubicSplines:
-        return partial(CyclicCubicSplines, df=smoother.dfs, **shared)
-    if type(smoother) is not BSplines:
+    kind = smoother.__class__
+    if kind is CyclicCubicSplines:
+        return partial(kind, df=smoother.dfs, **shared)
+    if kind is not BSplines:
         raise UnsupportedModelError(
             f"GLMGam's {type(smoother).__name__} cannot be learned again in each fold. Use "
             "BSplines or CyclicCubicSplines, or pass a function of the training rows."
@@ -138,7 +139,7 @@ def _maker(smoother: Any) -> Callable[[Array], Any]:
         "degree": smoother.degrees,
         "include_intercept": smoother.include_intercept,
     }
-    return partial(BSplines, knot_kwds=options, **shape, **shared)
+    return partial(kind, knot_kwds=options, **shape, **shared)
 
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:

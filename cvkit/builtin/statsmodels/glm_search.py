@@ -29,7 +29,7 @@ class GLMSearch:
             deviances = self._together(self._X[:, used], masks[:, used])
         ranks, left = masks.sum(axis=1), (~np.isfinite(deviances)).nonzero()[0]
         if len(left):
-            deviances[left], ranks[left] = self._one_by_one([sets[each] for each in left])
+            deviances[left], ranks[left] = self._one_by_one([sets[each] for each in left.tolist()])
         return deviances, ranks
 
     def _together(self, X: Array, masks: Array) -> Array:

@@ -40,8 +40,8 @@ class Surface:
         # A constant predictor has a design of one row, which broadcasts.
         self.designs = [
             X,
-            *(self._cases.get(part, np.ones((1, 1))) for part in self._density.parts),
-        ]  # type: ignore[arg-type]
+            *(self._cases.get(str(part), np.ones((1, 1))) for part in self._density.parts),
+        ]
         ends = np.cumsum([design.shape[1] for design in self.designs])
         self.places = [
             slice(end - design.shape[1], end)
@@ -100,9 +100,11 @@ class Surface:
             )
         information = made_positive(information)
         # A long step could land on the flat beyond an optimum, and never come back.
-        step = solve_symmetric(information, score)
+        newton = solve_symmetric(information, score)
         moves = zip(self.designs[1:], self.places[1:], steps[1:], strict=True)
-        longest = max((abs(Z @ step[place]).max() / (3e4 * h) for Z, place, h in moves), default=0)
+        longest = max(
+            (abs(Z @ newton[place]).max() / (3e4 * h) for Z, place, h in moves), default=0
+        )
         return score, information * max(1, longest)
 
 
@@ -273,6 +275,6 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         if (design != 1).any():
             cases[part] = design
     estimator = Likelihood(
-        cases, density, tuple(names[width:]), leading, partial(type(model), **settings)
+        cases, density, tuple(names[width:]), leading, partial(model.__class__, **settings)
     )
     return fit.describe(estimator, Estimate(params[:width], params[width:]))

@@ -89,7 +89,7 @@ class LeastSquares(Estimator):
         joined = np.column_stack([design.matrix, self.y])
         if self.weights is not None:
             joined *= np.sqrt(self.weights)[:, None]
-        triangle = np.linalg.qr(joined, mode="r")
+        triangle: Any = np.linalg.qr(joined, mode="r")
         reduced = LeastSquares({"y": triangle[:, -1]})
 
         def fit_each(sets: Sequence[Sequence[int]]) -> tuple[Array, Array]:

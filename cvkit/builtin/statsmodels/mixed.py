@@ -116,17 +116,17 @@ class Mixed(Estimator):
             jac=lambda t: -model.score(t) / n,
             options={"gtol": 1e-7},
         )
-        inverse = None
+        kept_inverse = None
         if start is None or start.prior is None:  # this is the fit that the folds will start from
             hessian = optimize.approx_fprime(best.x, lambda t: -model.score(t) / n, 1e-6).reshape(
                 len(theta), -1
             )
             if (abs(best.x) > floor / 10)[diagonal].all() and np.isfinite(hessian).all():
                 kept = np.outer(free, free)
-                inverse = kept * np.linalg.inv(
+                kept_inverse = kept * np.linalg.inv(
                     made_positive(np.where(kept, (hessian + hessian.T) / 2, np.eye(len(theta))))
                 )
-        return Fitted(best.x, inverse), bool(abs(best.jac).max() < 1e-4)
+        return Fitted(best.x, kept_inverse), bool(abs(best.jac).max() < 1e-4)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
         params, Z = self._unpacked(estimate.state.theta, X.shape[1]), self.cases["Z"]

@@ -17,7 +17,6 @@ from cvkit_mixed.terms import (
     RandomFactor,
     random_factors,
     read_terms,
-    with_terms_last,
 )
 
 
@@ -38,7 +37,11 @@ class MixedModel(kit.MatrixModel):
 
     def info(self, data: pd.DataFrame | None) -> ModelInfo:
         """What `cvkit_describe` returns. ``data`` may add columns, such as the clusters."""
-        fields = {} if data is None else {"source": data, "rows": self._rows_in(data)}
+        fields: dict[str, Any] = {}
+        if data is not None:
+            source, rows, _ = self.predictors.sample
+            places = kit.locate(source.index, data, rows)
+            fields = {"source": data, "rows": places if rows is None else places[rows]}
 
         def prepare() -> ModelInfo:
             terms = [term for factor in self.mixed.factors for term in factor.terms]
@@ -48,19 +51,6 @@ class MixedModel(kit.MatrixModel):
             return self.describe(self.mixed.title, **fields)
 
         return self.describe(self.mixed.title, prepare=prepare, **fields)
-
-    def _rows_in(self, data: pd.DataFrame) -> Array | None:
-        """Where the rows of the fit are in another frame."""
-        source, rows, _ = self.predictors.sample
-        if data.index.equals(source.index):
-            return rows
-        wanted = source.index if rows is None else source.index[rows]
-        if data.index.is_unique and (places := data.index.get_indexer(wanted)).min() >= 0:
-            return places
-        raise ValueError(
-            f"The {len(wanted):,} rows of the fit cannot be found by their index among the "
-            f"{len(data):,} of data. Leave data out, or pass the frame that was fitted."
-        )
 
     def refit(
         self,
@@ -130,7 +120,6 @@ def read_rows(formula: str, data: Any, family: Family, **per_row_values: Any) ->
             f"The formula {formula!r} needs a response, one ~, balanced brackets and some terms, "
             "as in 'y ~ x + (1 | group)'."
         )
-    formula = with_terms_last(formula)
     terms, given = read_terms(formula), {k: v for k, v in per_row_values.items() if v is not None}
     values = {name: per_row(value, frame, name) for name, value in given.items()}
     complete = np.ones(len(frame), dtype=bool)

@@ -21,22 +21,6 @@ class Term(NamedTuple):
     groups: tuple[str, ...]
 
 
-def with_terms_last(formula: str) -> str:
-    """Move random-effect terms behind any that are subtracted, as in ``y ~ (1 | g) - 1``."""
-    response, right = kit.split(formula, "~")
-    fixed, random, removes = "1", [], False
-    for piece in kit.split(right, "+"):
-        first, *removed = kit.split(piece, "-")
-        if first.startswith("(") and len(kit.split(first[1:-1], "|")) > 1:
-            fixed, removes = " - ".join([fixed, *removed]), removes or bool(removed)
-            random.append(first)
-        else:
-            fixed += f" + {piece}"
-    return (
-        f"{response} ~ {' + '.join([fixed.removeprefix('1 + '), *random])}" if removes else formula
-    )
-
-
 def read_terms(formula: str) -> list[Term]:
     """The random-effect terms of a formula, with ``/`` and ``||`` expanded."""
     pieces = kit.split(kit.split(formula, "~")[-1], "+")
