@@ -87,7 +87,7 @@ def trial(setting: Callable[[np.random.Generator], Draw], seed: int) -> list[flo
         fit, options, error = setting(np.random.default_rng([2, seed]))
         results = [
             cvkit.cv(fit, seed=seed, interval=each, **options) for each in ("normal", "nested")
-        ]  # type: ignore[arg-type]
+        ]
     truth, limits = error(results[0].model.params), [each.confint for each in results]
     return [*(low <= truth <= high for low, high in limits), *(high - low for low, high in limits)]
 

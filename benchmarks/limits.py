@@ -10,7 +10,6 @@ from typing import Any
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
-import matplotlib.pyplot as plt
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import special
@@ -78,9 +77,7 @@ def main() -> None:
 
     result = cvkit.cv(smf.ols("price ~ carat + cut", dataset("ggplot2", "diamonds")).fit(), k="loo")
     milliseconds("Printing a leave-one-out result on 53,940 rows", partial(str, result))
-    milliseconds(
-        "Plotting and rendering it", lambda: (result.plot().figure.canvas.draw(), plt.close())
-    )
+    milliseconds("Plotting and rendering it", lambda: result.plot().figure.canvas.draw())
 
     def logistic(y: Any, X: Any) -> Any:
         return sm.Logit(y, X).fit(disp=0)

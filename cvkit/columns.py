@@ -36,7 +36,8 @@ def per_row(value: Any, argument: str, subject: Subject) -> pd.Series:
     source, rows = subject.source, subject.info.rows
     if isinstance(value, str) or (_is_key(value) and value in source.columns):
         if value not in source.columns:
-            raise unknown_column(value, source, argument)
+            error = unknown_column(value, source, argument)
+            raise ValueError(f"{error} If the fit does not hold it, pass its frame as data=.")
         series = source[value] if rows is None else source[value].take(rows)
     else:
         series = _aligned(value, argument, subject)

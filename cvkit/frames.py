@@ -1,6 +1,7 @@
 """Data frames as users hold them."""
 
 import difflib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,19 @@ from cvkit.arrays import Array
 from cvkit.notes import listing
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame from a pandas or polars frame, a mapping of columns or a record array."""
+def as_frame(data: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """A pandas frame from a pandas or polars frame, a mapping of columns or a record array.
+
+    Given ``columns`` to name it by, a bare array will do too.
+    """
     if isinstance(data, pd.DataFrame):
         return data
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
     if hasattr(data, "keys") or getattr(getattr(data, "dtype", None), "names", None):
         return pd.DataFrame(data)
+    if columns is not None:
+        return pd.DataFrame(data, columns=list(columns))
     raise TypeError(
         f"data is a {type(data).__name__}, which has no named columns. "
         "Pass a pandas or polars data frame."

@@ -159,7 +159,7 @@ class TransformedFit:
     def predict(self, data: Any, **options: Any) -> Any:
         """Transform the predictors, predict, and transform back."""
         forward = [each for each in self._edits if each.inverse is None]
-        frame = edit(as_frame(data), forward)
+        frame = edit(as_frame(data, getattr(self.fit, "array_columns", None)), forward)
         values = as_floats(self.fit.predict(frame, **options))
         for each in reversed(self._edits):
             values = each.inverse(values) if each.inverse else values

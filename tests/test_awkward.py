@@ -244,3 +244,28 @@ def test_a_warning_from_every_fold_is_raised_once(data):
         return smf.ols("y ~ x", train).fit()
 
     warned_once(["UserWarning", "rows", "folds 0, 1"], noisy, data, response="y", k=7)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("link", [sm.families.links.Logit(), sm.families.links.CLogLog()])
+def test_folds_do_not_inherit_a_fit_that_ran_away(data, link):
+    model = smf.glm("event ~ x", data, family=sm.families.Binomial(link))
+    want = cvkit.cv(model.fit(), folds=LABELS)
+    runaway = model.fit(
+        np.array([1e6, 1e14]), method="newton", maxiter=0, max_start_irls=0, skip_hessian=True
+    )
+    assert cvkit.cv(runaway, folds=LABELS).value == pytest.approx(want.value)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("index", [range(60), [0, 1] * 30])
+def test_a_gee_with_missing_rows_and_an_aliased_column(data, index):
+    def fit(rows):
+        return smf.gee(
+            "y ~ x + z + I(x + z)", "site", rows, cov_struct=sm.cov_struct.Exchangeable()
+        ).fit()
+
+    data.loc[[5, 50], "z"] = np.nan
+    used = data.z.notna()
+    result = cvkit.cv(fit(data.set_axis(index)), folds=LABELS)
+    np.testing.assert_allclose(result.predictions, refit_loop(data[used], LABELS[used], fit), 1e-5)

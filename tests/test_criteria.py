@@ -168,3 +168,22 @@ def test_functions_of_one_name_stay_apart(fit):
 def test_bad_criteria_are_explained(fit, options, message):
     with pytest.raises(ValueError, match=message):
         cvkit.cv(fit, **options)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_weighted_rates_and_proportions_score_as_their_counts(data):
+    def score(formula, family, **options):
+        fit = smf.glm(formula, data, family=family, **options).fit()
+        return cvkit.cv(fit, seed=1, criterion=["log_score", "deviance"]).to_frame().value.tolist()
+
+    poisson, binomial, data["n"] = (
+        sm.families.Poisson(),
+        sm.families.Binomial(),
+        data["count"] + data.w,
+    )
+    assert score("I(count / w) ~ x", poisson, var_weights=data.w) == pytest.approx(
+        score("count ~ x", poisson, exposure=data.w)
+    )
+    assert score("I(count / n) ~ x", binomial, var_weights=data.n) == pytest.approx(
+        score("count + w ~ x", binomial)
+    )

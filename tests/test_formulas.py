@@ -1,5 +1,7 @@
 """Both formula engines, outside names, learned terms, and terms that read other rows."""
 
+import pickle
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -44,14 +46,20 @@ def test_formulas_agree_with_a_plain_loop(data, engine, formula, method):
     result = cvkit.cv(fit(data), folds=LABELS, method=method)
     np.testing.assert_allclose(result.predictions, refit_loop(data, LABELS, fit), 1e-8)
     assert result.notes == ()
+    assert pickle.loads(pickle.dumps(result)).baseline == result.baseline
 
 
 @pytest.mark.parametrize(
     ("engine", "formula"),
-    [("formulaic", "y ~ poly(x, 3) + scale(z)"), ("patsy", "y ~ te(cr(x, df=3), cr(z, df=3)) - 1")],
+    [
+        ("formulaic", "y ~ poly(x, 3) + scale(np.log(`a b`))"),
+        ("patsy", "y ~ te(cr(x, df=3), cr(z, df=3)) - 1"),
+    ],
     indirect=["engine"],
 )
 def test_each_engines_own_transforms(data, engine, formula):
+    data["a b"] = data.z
+
     def fit(rows):
         return smf.ols(formula, rows).fit()
 

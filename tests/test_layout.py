@@ -18,12 +18,17 @@ PACKAGES = [
 
 def uses(path):
     """Each module of the core that a file reaches into, and the name that it takes."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    source = path.read_text("utf-8")
+    for node in ast.walk(ast.parse(source)):
         match node:
             case ast.ImportFrom(module=str(module)) if module.partition(".")[0] == "cvkit":
                 yield from ((module, alias.name) for alias in node.names)
-            case ast.Attribute(value=ast.Name(id="cvkit" | "kit" as name)):
-                yield "cvkit" if name == "cvkit" else "cvkit.kit", node.attr
+            case ast.Attribute(value=ast.Name(id="cvkit")):
+                yield "cvkit", node.attr
+            case ast.Attribute(value=ast.Name(id="kit")) if (
+                "from cvkit_mixed import kit" not in source
+            ):
+                yield "cvkit.kit", node.attr
 
 
 @pytest.mark.parametrize("package", PACKAGES, ids=lambda path: path.name)

@@ -13,15 +13,10 @@ from cvkit.arrays import Array
 from cvkit.formulas import syntax
 from cvkit.formulas.expressions import Column, Expression, Stored
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
+from cvkit.formulas.transforms import formulaic_names
 from cvkit.frames import Sample
 
 _PATSY_NAMES = {"np": np} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-
-
-def _formulaic_names() -> dict[str, Any]:
-    from formulaic.transforms import TRANSFORMS
-
-    return TRANSFORMS
 
 
 def callers_names(names: Iterable[str]) -> dict[str, Any]:
@@ -126,7 +121,7 @@ def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list
         if code in sample.source.columns:
             return Column(code)
         try:
-            return Expression(code, sample, _names_for(code, sample, {}, _formulaic_names()))
+            return Expression(code, sample, _names_for(code, sample, {}, formulaic_names()))
         except NameError as error:
             # formulaic keeps no environment, but a numeric main effect is in the design itself.
             own = next((term.names for term in terms if term.factors == (code,)), None)
@@ -150,7 +145,7 @@ def specify(
     """Have an engine settle the levels, contrasts and columns of a right-hand side."""
     right = str(formula._replace(response="", random=()))[1:]
     codes = {code for term in formula.terms for code in syntax.split(term, ":")}
-    engine_names = _PATSY_NAMES if use_patsy else _formulaic_names()
+    engine_names = _PATSY_NAMES if use_patsy else formulaic_names()
     scope: dict[str, Any] = {}
     for code in codes:
         scope |= _names_for(code, sample, known, engine_names)

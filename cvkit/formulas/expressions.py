@@ -15,7 +15,7 @@ import pandas as pd
 
 from cvkit.arrays import Array
 from cvkit.formulas import transforms
-from cvkit.formulas.syntax import quoted_name
+from cvkit.formulas.syntax import as_python, quoted_name
 from cvkit.frames import Sample, as_floats
 from cvkit.notes import collecting
 
@@ -68,14 +68,15 @@ class Expression(Column):
         self._constants: dict[str, Any] = {}
         self._stored: dict[str, Any] = {}  # one value per row of the sample
         self._originals: dict[str, Any] = {}  # how to compute a stored part on new rows
-        self._learners: dict[str, tuple[Any, str]] = {}
+        self._learners: dict[str, transforms.Learner] = {}
         self._outside: dict[str, Any] = {}  # arrays from outside the frame, on all its rows
 
-        tree = ast.parse(code.strip(), mode="eval").body
+        tree = ast.parse(as_python(code), mode="eval").body
         match tree:
             case ast.Call(func=ast.Name(id="C"), args=[inner, *_]):
                 tree = inner  # the fit has already settled the levels and contrasts
         tree = self._resolve(tree, sample, namespace)
+        self._constants = {k: v for k, v in self._constants.items() if not transforms.learns(v)}
         self.columns = tuple(self._aliases.values())
         self._stored = {name: _take(value, sample.rows) for name, value in self._outside.items()}
         if self._learners:
@@ -108,7 +109,7 @@ class Expression(Column):
         return self._from_scratch(self._compiled, frame, state)
 
     def _untrained(self) -> State:
-        return {name: transforms.untrained(*call) for name, call in self._learners.items()}
+        return {name: call.untrained() for name, call in self._learners.items()}
 
     def _scope(self, frame: pd.DataFrame, rows: Array | None = None) -> dict[str, Any]:
         scope = {name: _take(frame[column], rows) for name, column in self._aliases.items()}
@@ -127,7 +128,7 @@ class Expression(Column):
     def _spent(self, name: str) -> State:
         """Fresh learners for a stored part, which learns from whatever rows it is given."""
         calls = self._constants.get(f"{name}_learners", {})
-        return {learner: transforms.untrained(*call) for learner, call in calls.items()}
+        return {learner: call.untrained() for learner, call in calls.items()}
 
     def _on_source(self, sample: Sample, compiled: Any = None) -> tuple[Any, State]:
         state = self._untrained()
@@ -147,7 +148,7 @@ class Expression(Column):
             _replace_children(node, visit)
             if isinstance(node, ast.Call) and transforms.learns(callee := self._callee(node.func)):
                 node.func = ast.Name(f"_learner{len(self._learners)}", ast.Load())
-                self._learners[node.func.id] = (callee, text)
+                self._learners[node.func.id] = transforms.Learner(callee, text)
             return node
 
         return visit(tree)

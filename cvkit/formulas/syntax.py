@@ -48,6 +48,12 @@ def unquote(code: str) -> str:
     )
 
 
+def as_python(code: str) -> str:
+    """Code with ``Q`` in place of formulaic's backticks."""
+    tokens = _TOKENS.findall(code.strip())
+    return "".join(f"Q({t[1:-1]!r})" if t[0] == "`" and len(t) > 1 else t for t in tokens)
+
+
 def split(text: str, separators: str) -> list[str]:
     """Split at those characters, except inside brackets or quotes."""
     pieces, depth = [""], 0
@@ -116,7 +122,7 @@ def parse(formula: str) -> Formula:
 def names_in(code: str) -> tuple[str, ...]:
     """The variables that a Python expression reads, those quoted by ``Q`` included."""
     try:
-        nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+        nodes = list(ast.walk(ast.parse(as_python(code), mode="eval")))
     except SyntaxError:
         return (code.strip("` "),)
     quoted = [name for node in nodes if (name := quoted_name(node)) is not None]

@@ -18,19 +18,56 @@ def learns(function: Any) -> bool:
     )
 
 
-def untrained(function: Any, code: str) -> Callable[..., Any]:
-    """A fresh copy of a function that `learns`. ``code`` is the call, for notes."""
-    origin = getattr(function, "__patsy_stateful_transform__", function)
-    if origin.__module__ in ("patsy.splines", "formulaic.transforms.basis_spline"):
-        return _Spline(code, origin.__module__ == "patsy.splines")
-    if origin.__module__ == "patsy.state" and origin.__name__ == "Standardize":
-        return _Standardize()
-    return partial(function, _state={}) if origin is function else _Memorised(origin())
+class Learner:
+    """A call, spelled ``code``, of a function that `learns`."""
+
+    def __init__(self, function: Any, code: str) -> None:
+        self.function, self._code = function, code
+
+    def untrained(self) -> Callable[..., Any]:
+        """A fresh copy of the function."""
+        origin = getattr(self.function, "__patsy_stateful_transform__", self.function)
+        if origin.__module__ in ("patsy.splines", "formulaic.transforms.basis_spline"):
+            return _Spline(self._code, origin.__module__ == "patsy.splines")
+        if origin.__module__ == "patsy.state" and origin.__name__ == "Standardize":
+            return _Standardize()
+        return partial(self._with_state, {}) if origin is self.function else _Memorised(origin())
+
+    def _with_state(self, state: dict[str, Any], /, *args: Any, **options: Any) -> Any:
+        return self.function(*args, _state=state, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Some of formulaic's functions do not pickle, so they go by name.
+        known = formulaic_names() if hasattr(self.function, "__is_stateful_transform__") else {}
+        name = next((name for name, each in known.items() if each is self.function), None)
+        return (
+            (Learner, (self.function, self._code)) if name is None else (_named, (name, self._code))
+        )
+
+
+def formulaic_names() -> dict[str, Any]:
+    """What formulaic lets every formula use."""
+    from formulaic.transforms import TRANSFORMS
+
+    return TRANSFORMS
+
+
+def _named(name: str, code: str) -> Learner:
+    return Learner(formulaic_names()[name], code)
 
 
 class _Memorised:
     def __init__(self, transform: Any) -> None:
         self._transform, self._trained = transform, False
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # patsy forbids pickling its transforms, though all that they hold is plain.
+        return type(self._transform), vars(self._transform), self._trained
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        kind, learned, self._trained = state
+        self._transform = kind()
+        vars(self._transform).update(learned)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         if not self._trained:

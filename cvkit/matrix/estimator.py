@@ -115,8 +115,14 @@ class Estimator(ABC):
 
         return fit_each
 
+    def distance(self, basis: Basis, own: Estimate, other: Estimate) -> float:
+        """The root mean square difference between two estimates' linear predictors."""
+        change = own.coefficients - other.coefficients
+        total = len(self.y) if self.weights is None else self.weights.sum()
+        return float(np.sqrt(abs(np.sum(change * (basis.gram @ change))) / total))
+
     def resolution(self, estimate: Estimate) -> float:
-        """The root mean square change in the linear predictor below which two fits are one."""
+        """The `distance` below which two fits are one."""
         return 1e-3
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:

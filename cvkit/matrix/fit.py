@@ -1,6 +1,6 @@
 """A matrix model fitted to some rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -68,6 +68,11 @@ class MatrixFit:
         return self.specification.formula
 
     @property
+    def array_columns(self) -> Sequence[str]:
+        """What the columns of a bare array given to `predict` are taken to be."""
+        return self.specification.predictors.array_columns
+
+    @property
     def params(self) -> pd.Series:
         """The parameters, by name."""
         return pd.Series(self.parameters(), dtype=float)
@@ -89,7 +94,7 @@ class MatrixFit:
             data: A frame; by default the training rows.
             **per_row: ``offset`` or ``exposure``, if the model was fitted with one.
         """
-        predictors, classes = self.specification.predictors, self.specification.classes
+        classes = self.specification.classes
         kind: Kind = "mean" if "mean" in self.estimator.kinds else "probability"
         if data is None:
             index, values = (
@@ -97,8 +102,7 @@ class MatrixFit:
                 self.estimator.predict(self.X, self.estimate, kind, Effects()),
             )
         else:
-            bare = isinstance(data, np.ndarray) and data.dtype.names is None
-            frame = pd.DataFrame(data, columns=predictors.array_columns) if bare else as_frame(data)
+            frame = as_frame(data, self.array_columns)
             index, values = frame.index, self._predict_new(frame, kind, Effects(), per_row)
         return (
             pd.Series(values, index) if values.ndim == 1 else pd.DataFrame(values, index, classes)

@@ -251,9 +251,8 @@ class MatrixModel:
                 )
                 start = given._replace(coefficients=basis.from_design(given.coefficients))
                 fit = _fitted(self.specification, None, {}, self.estimator, X, basis, start, X)
-        change = fit.on_basis.coefficients - fit.basis.from_design(given.coefficients)
-        total = len(fit.X) if self.estimator.weights is None else self.estimator.weights.sum()
-        distance = np.sqrt(np.sum(change * (fit.basis.gram @ change)) / total)
+        given = given._replace(coefficients=fit.basis.from_design(given.coefficients))
+        distance = self.estimator.distance(fit.basis, fit.on_basis, given)
         if (
             distance <= self.estimator.resolution(fit.on_basis)
             or fit.on_basis.diverging is not None

@@ -72,11 +72,11 @@ class StatsmodelsFit(NamedTuple):
         complete = data is not None and frame.columns.isin(data.columns).all()
         if data is not None and complete and _has_the_rows(model, data):
             frame, data = data, None  # the way forward for a frame that was edited
-        rows = _rows_used(model, len(frame))
+        formula = formula if isinstance(formula, str) else _spelled_out(formula)
+        rows = _rows_used(model, len(frame), _dropped_from(model, frame, formula))
         if data is not None:
             source, places = data, locate(frame.index, data, rows)
         sample = Sample.of(frame, rows)
-        formula = formula if isinstance(formula, str) else _spelled_out(formula)
         try:
             predictors = Predictors.from_spec(spec, sample, exog, list(names))
         except (KeyError, NameError) as error:
@@ -106,8 +106,8 @@ class StatsmodelsFit(NamedTuple):
         *names, response = _distinct([*names, response])
         frame = pd.DataFrame(exog, model.data.row_labels, names, copy=False)
         frame[response] = model.endog
-        dropped = len(getattr(model.data, "missing_row_idx", ()))
-        rows = _rows_used(model, len(frame) + dropped)
+        dropped = len(_dropped(model))
+        rows = _rows_used(model, len(frame) + dropped, _dropped(model))
         sample = Sample(frame, None, frame.reset_index(drop=True))
         constant = model.data.const_idx
         constant = constant if constant is not None and constant < len(names) else None
@@ -187,7 +187,7 @@ class StatsmodelsFit(NamedTuple):
         """A note, if the parameters still give the log-likelihood that the optimiser recorded."""
         result = self.result
         recorded = (getattr(result, "mle_retvals", None) or {}).get("fopt")
-        if recorded is not None:
+        if recorded is not None and np.isfinite(recorded):
             height = -result.model.loglike(np.ravel(result.params, order="F")) / len(
                 result.model.endog
             )
@@ -232,7 +232,7 @@ class StatsmodelsFit(NamedTuple):
 def _refuse_lost_settings(result: Any, estimator: Estimator) -> None:
     inner = getattr(result, "_results", result)
     penalised = type(inner).__name__ == "RegularizedResults"
-    penalised |= getattr(inner, "method", None) == "elastic_net"
+    penalised |= str(getattr(inner, "method", "")).startswith(("elastic_net", "Regularized"))
     penalised |= type(inner).__name__.startswith("L1") and not estimator.penalised
     if penalised or hasattr(inner, "k_constr"):
         what, how = (
@@ -247,13 +247,28 @@ def _refuse_lost_settings(result: Any, estimator: Estimator) -> None:
 
 def _has_the_rows(model: Any, frame: pd.DataFrame) -> bool:
     """Whether a frame has just the rows that the model was given, in their order."""
-    dropped = getattr(model.data, "missing_row_idx", None) or []
+    dropped = _dropped(model)
     same_length = len(frame) == len(model.endog) + len(dropped)
     return same_length and frame.index.delete(dropped).equals(model.data.row_labels)
 
 
-def _rows_used(model: Any, length: int) -> Array | None:
-    dropped = getattr(model.data, "missing_row_idx", None) or []
+def _dropped(model: Any) -> list[int]:
+    return getattr(model.data, "missing_row_idx", None) or []
+
+
+def _dropped_from(model: Any, frame: pd.DataFrame, formula: str) -> list[int]:
+    """The incomplete rows. GEE does not record them, but keeps the labels of the others."""
+    if len(frame) <= len(model.endog) + len(_dropped(model)):
+        return _dropped(model)
+    if frame.index.is_unique:
+        return np.flatnonzero(~frame.index.isin(model.data.row_labels)).tolist()
+    names = {name for code in syntax.split(formula, "~+*:") for name in syntax.names_in(code)}
+    return np.flatnonzero(
+        frame[frame.columns.intersection(list(names))].isna().any(axis=1)
+    ).tolist()
+
+
+def _rows_used(model: Any, length: int, dropped: list[int]) -> Array | None:
     if length - len(dropped) != len(model.endog):
         raise edited_error(f"it has {length:,} rows, and had {len(model.endog) + len(dropped):,}")
     return np.delete(np.arange(length), dropped) if len(dropped) else None

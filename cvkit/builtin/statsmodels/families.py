@@ -64,6 +64,12 @@ class Family:
             return np.isfinite(mean)
         return (mean >= 0) & (mean <= (1 if self.binomial else np.inf))
 
+    def is_tame(self, eta: Array) -> bool:
+        """Whether no mean is so near its limit that its row has lost all pull on the fit."""
+        return isinstance(self.native.link, links.Power) or bool(
+            (abs(self.slope(eta, self.mean(eta))) > 1e-12).all()
+        )
+
     def fisher(self, eta: Array) -> Array:
         """The expected curvature."""
         mean = self.mean(eta)
@@ -94,7 +100,7 @@ class Family:
         return np.where(self.allows(mean), unit, np.nan)
 
     def log_density(self, eta: Array, y: Array, dispersion: Any, trials: Any) -> Array:
-        """A binomial ``y`` is a proportion of its ``trials``."""
+        """A binomial or Poisson ``y`` is a count divided by its ``trials``."""
         if self.binomial:
             ways = 0.0
             if np.ndim(trials) or (y != y.round()).any():
@@ -107,6 +113,12 @@ class Family:
                 ways = ways + special.xlogy(events, y) + special.xlogy(others, 1 - y)
             return ways - trials * self.deviance(eta, y) / 2
         mean = self.mean(eta)
+        if isinstance(self.native, families.Poisson):
+            return (
+                special.xlogy(trials * y, trials * mean)
+                - trials * mean
+                - special.gammaln(trials * y + 1)
+            )
         y, flat, dispersion = (each.ravel() for each in np.broadcast_arrays(y, mean, dispersion))
         return self.native.loglike_obs(y, flat, var_weights=1 / dispersion).reshape(mean.shape)
 
@@ -171,7 +183,8 @@ class LogLinear(Family):
         return 2 * (special.xlogy(y, y) - y * eta - y + np.exp(eta))
 
     def log_density(self, eta: Array, y: Array, dispersion: Any, trials: Any) -> Array:
-        return y * eta - np.exp(eta) - special.gammaln(y + 1)
+        count = trials * y
+        return count * (eta + np.log(trials)) - trials * np.exp(eta) - special.gammaln(count + 1)
 
 
 def _entropy(y: Array) -> Array | float:

@@ -94,6 +94,10 @@ class Additive(GLMRows):
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         return float(self.height(estimate.state.eta))
 
+    def distance(self, basis: Basis, own: Estimate, other: Estimate) -> float:
+        eta = self.linear(basis.matrix, other) + own.state.smooth.smoother.basis @ other.others
+        return float(np.sqrt(np.mean((eta - own.state.eta) ** 2)))
+
     def parameter_names(self, columns: Sequence[str]) -> list[str]:
         return [*columns, *self.names]
 

@@ -67,12 +67,14 @@ class Marginal(GLMRows):
 
     Attributes:
         structure: The working correlation, detached from the user's model.
-        ddof: ``ddof_scale``, or None for the number of coefficients.
+        ddof: ``ddof_scale``, or None for the number of columns.
+        aliased: How many columns the design has beyond its rank.
         updated: Whether the correlation is estimated.
     """
 
     structure: Any
     ddof: float | None
+    aliased: int
     updated: bool
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
@@ -97,7 +99,7 @@ class Marginal(GLMRows):
         plain = self.updated and self.weights is None and getattr(self.structure, "grid", True)
         if kind is None or not plain or groups.sizes.max() == 1:
             return None
-        structure = kind(groups, X.shape[1] if self.ddof is None else self.ddof)
+        structure = kind(groups, self._ddof(X))
         X, rows, family = take_rows(X, groups.rows), self.take(groups.rows), self.family
         for _ in range(100):
             eta = rows.linear(X, Estimate(coefficients))
@@ -116,6 +118,9 @@ class Marginal(GLMRows):
                 return Estimate(coefficients)
         return None
 
+    def _ddof(self, X: Any) -> float:
+        return X.shape[1] + self.aliased if self.ddof is None else self.ddof
+
     def _native(self, X: Any, y: Any, start: Array) -> Any:
         structure = copy.deepcopy(self.structure)
         per_row = {name: self.cases.get(name) for name in ("time", "offset", "dep_data", "weights")}
@@ -130,7 +135,7 @@ class Marginal(GLMRows):
             **per_row,
         )
         scale = None if isinstance(self.scale, str) else self.scale
-        return model.fit(start_params=start, ddof_scale=self.ddof, scale=scale)
+        return model.fit(start_params=start, ddof_scale=self._ddof(X), scale=scale)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
         eta = self.linear(X, estimate)
@@ -169,6 +174,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
             scale,
             structure=structure,
             ddof=ddof,
+            aliased=model.exog.shape[1] - Basis.of(fit.predictors.fitted_matrix).rank,
             updated=model.update_dep,
         )
     return fit.describe(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from cvkit import Design, FoldSolver, ModelInfo
@@ -36,7 +37,9 @@ class GeneralizedLinear(GLMRows):
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         X = basis.matrix
         with np.errstate(all="ignore"):
-            found = None if start is None else self.climb(X, start.coefficients)
+            found = None
+            if start is not None and (start.state is not None or self._is_sane(X, start)):
+                found = self.climb(X, start.coefficients)
             found = found or self.climb(X, self.first_guess(X))
             if found:
                 return found
@@ -44,6 +47,14 @@ class GeneralizedLinear(GLMRows):
                 native = self.native_model(X, self.y).fit()
             fitted = self.completed(X, Estimate(native.params, converged=native.converged))
             return fitted._replace(state=fitted.state._replace(regular=False))
+
+    def _is_sane(self, X: Array, start: Estimate) -> bool:
+        """Whether a user's fit has not run off to where the likelihood is flat and low."""
+        some = self.take(slice(None, None, len(X) // 2000 + 1))
+        eta = some.linear(X[:: len(X) // 2000 + 1], start)
+        return bool(
+            np.isfinite(some.family.deviance(eta, some.y)).all() and some.family.is_tame(eta)
+        )
 
     def first_guess(self, X: Array, penalty: Array | float = 0.0) -> Array:
         """Weighted least squares on the link of the responses, drawn towards their mean."""
@@ -146,8 +157,9 @@ def cases_of(model: Any, precision: Any = None) -> dict[str, Array]:
     cases = {name: np.array(each, dtype=float) for name, each in named.items() if (each != 1).any()}
     if cases:
         cases["weights"] = np.prod(list(cases.values()), axis=0)
-    if Family(model.family).binomial and "precision" in cases and (y != y.round()).any():
-        # The weights of proportions are their numbers of trials.
+    counted = isinstance(model.family, families.Binomial | families.Poisson)
+    if counted and "precision" in cases and (y != y.round()).any():
+        # The weights of proportions are their numbers of trials; those of rates, their exposures.
         cases["trials"] = cases.pop("precision") * cases.get("trials", 1)
     return cases | {"y": y} | total_offset(model)
 

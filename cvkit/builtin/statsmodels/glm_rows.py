@@ -21,7 +21,7 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GLMRows(Estimator):
-    """Besides the usual cases: ``"precision"``, the variance weights, and binomial ``"trials"``.
+    """Besides the usual cases: ``"precision"``, the variance weights, and ``"trials"``.
 
     Attributes:
         scale: How the dispersion is found: ``"x2"``, ``"dev"``, or a fixed number.
