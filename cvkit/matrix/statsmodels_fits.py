@@ -232,7 +232,8 @@ class StatsmodelsFit(NamedTuple):
 def _refuse_lost_settings(result: Any, estimator: Estimator) -> None:
     inner = getattr(result, "_results", result)
     penalised = type(inner).__name__ == "RegularizedResults"
-    penalised |= str(getattr(inner, "method", "")).startswith(("elastic_net", "Regularized"))
+    penalised |= getattr(inner, "method", None) == "elastic_net"
+    penalised |= type(inner).__name__ == "MixedLMResults" and not hasattr(inner, "freepat")
     penalised |= type(inner).__name__.startswith("L1") and not estimator.penalised
     if penalised or hasattr(inner, "k_constr"):
         what, how = (

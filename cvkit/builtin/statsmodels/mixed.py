@@ -213,7 +213,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     )
     settings = {
         "reml": result.method == "REML",
-        "free": result.freepat,
+        "free": getattr(result, "freepat", None),
         "fe_pen": model.fe_pen,
         "cov_pen": result.cov_pen,
     }
