@@ -155,4 +155,4 @@ def _same_response(one: Response, other: Response, any_coding: bool) -> bool:
     types = {one.type, other.type}
     if any_coding and ("classes" in types or types == {"binary"}):
         ours, theirs = pd.factorize(ours)[0], pd.factorize(theirs)[0]
-    return np.allclose(ours, theirs, rtol=1e-9, atol=0)
+    return np.array_equal(ours, theirs) or np.allclose(ours, theirs, rtol=1e-9, atol=0)

@@ -109,10 +109,10 @@ class Training:
         return np.arange(self.subject.n) if self.rows is None else self.rows
 
     @property
-    def cases(self) -> float:
-        """The number of training rows, counting frequency weights."""
-        frequencies = self.subject.info.frequencies
-        return len(self.positions) if frequencies is None else frequencies[self.positions].sum()
+    def frequencies(self) -> Array:
+        """How many cases each training row stands for."""
+        given = self.subject.info.frequencies
+        return np.ones(len(self.positions)) if given is None else given[self.positions]
 
     @property
     def edited(self) -> tuple[str, ...]:

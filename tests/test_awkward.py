@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import linalg
 from statsmodels.discrete.truncated_model import HurdleCountModel
-from support import cycle, has_note, line, loop, refit_loop
+from support import cycle, dataset, has_note, line, loop, refit_loop
 
 import cvkit
 
@@ -269,3 +269,15 @@ def test_a_gee_with_missing_rows_and_an_aliased_column(data, index):
     used = data.z.notna()
     result = cvkit.cv(fit(data.set_axis(index)), folds=LABELS)
     np.testing.assert_allclose(result.predictions, refit_loop(data[used], LABELS[used], fit), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", [sm.ZeroInflatedPoisson, sm.NegativeBinomial])
+def test_separation_in_a_count_model_is_named(model):
+    data = dataset("MASS", "quine").assign(rare=lambda d: 1 * (d.index < 6))
+    data.loc[1:5, "Days"] = 0
+    result = cvkit.cv(
+        model.from_formula("Days ~ rare + Eth", data).fit(disp=0, maxiter=200), folds=cycle(146)
+    )
+    assert has_note(result, "separation on rare:", "(fold 0)")
+    assert result.predictions[0] < 1e-4

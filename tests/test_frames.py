@@ -110,7 +110,7 @@ def test_frequency_weights_are_repeated_rows_held_out_together(data, family):
     data["count"] += 1
     repeated = data.loc[data.index.repeat(data.w.astype(int))].reset_index()
     options = {"criterion": ["mse", "log_score"], "select": None}
-    for options["select"] in (None, cvkit.Stepwise("bic")):
+    for options["select"] in (None, cvkit.Stepwise("bic"), cvkit.Transform("z", rounded=False)):
         got = cvkit.cv(
             smf.glm("count ~ x + z", data, family=family, freq_weights=data.w).fit(),
             k="loo",
@@ -155,3 +155,18 @@ def test_the_frame_may_be_edited_after_the_run(data, fit):
     data["y"], data["g"] = 0.0, "z"
     pd.testing.assert_frame_equal(result.by("g"), before[0])
     assert result.baseline == before[1]
+
+
+def test_a_mixed_model_that_dropped_rows_still_knows_its_groups(data):
+    data.loc[[3, 40], "x"] = np.nan
+    data["y"] += data.site % 3
+    fits = [
+        smf.mixedlm("y ~ x", rows, groups="site", missing="drop").fit()
+        for rows in (data, data.dropna())
+    ]
+    got, want = (cvkit.cv(fit, clusters="site").value for fit in fits)
+    assert (
+        got
+        == pytest.approx(want)
+        == cvkit.cv(fits[0], data, folds=data.site.to_numpy(), clusters="site").value
+    )

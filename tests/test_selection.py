@@ -222,3 +222,17 @@ def test_best_of_takes_models_that_code_the_classes_differently(data):
     result = cvkit.cv(BestOf([smf.logit("event ~ w", data).fit(disp=0), flipped]), folds=LABELS)
     want = cvkit.cv(smf.logit("event ~ x", data).fit(disp=0), folds=LABELS)
     assert (result.value, result.full) == pytest.approx((want.value, want.full))
+
+
+@pytest.mark.parametrize("family", ["box-cox", "yeo-johnson"])
+def test_a_large_negative_power_keeps_its_digits(data, family):
+    def value(unit):
+        scaled = data.assign(
+            y=unit * (10 + data.y / 2) ** -0.125, z=unit * (4 + data.x / 3 + data.z / 9) ** -0.2
+        )
+        step = Transform("z", response=True, family=family, rounded=False)
+        result = cvkit.cv(smf.ols("y ~ z + g", scaled).fit(), select=step, seed=1)
+        assert result.selection.powers["y"] < -3
+        return result.value / unit**2
+
+    assert value(1e7) == pytest.approx(value(1 if family == "box-cox" else 1e9), 1e-5)

@@ -10,8 +10,8 @@ import pandas as pd
 import patsy
 
 from cvkit.arrays import Array
-from cvkit.formulas import syntax
-from cvkit.formulas.expressions import Column, Expression, Stored
+from cvkit.formulas import arithmetic, syntax
+from cvkit.formulas.expressions import Column, Stored
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
 from cvkit.formulas.transforms import formulaic_names
 from cvkit.frames import Sample
@@ -59,9 +59,9 @@ def _names_for(code: str, sample: Sample, known: Mapping[str, Any], engine: Any)
     return callers_names(set(names) - found.keys()) | found
 
 
-def expression(code: str, sample: Sample) -> Expression:
+def expression(code: str, sample: Sample) -> Column:
     """Code whose outside names are patsy's or the caller's."""
-    return Expression(code, sample, _names_for(code, sample, {}, _PATSY_NAMES))
+    return arithmetic.variable(code, sample, _names_for(code, sample, {}, _PATSY_NAMES))
 
 
 def read(spec: Any, sample: Sample, matrix: Array | None, names: Iterable[str] = ()) -> Layout:
@@ -81,7 +81,7 @@ def _read_patsy(spec: Any, sample: Sample) -> Layout:
         if code.isidentifier() and code in columns:
             variable = Column(code)
         else:
-            variable = Expression(code, sample, info.state["eval_env"].namespace)
+            variable = arithmetic.variable(code, sample, info.state["eval_env"].namespace)
         factors[code] = Factor(variable, info.categories)
 
     def product(subterm: Any) -> Product:
@@ -121,7 +121,9 @@ def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list
         if code in sample.source.columns:
             return Column(code)
         try:
-            return Expression(code, sample, _names_for(code, sample, {}, formulaic_names()))
+            return arithmetic.variable(
+                code, sample, _names_for(code, sample, {}, formulaic_names())
+            )
         except NameError as error:
             # formulaic keeps no environment, but a numeric main effect is in the design itself.
             own = next((term.names for term in terms if term.factors == (code,)), None)

@@ -35,6 +35,10 @@ class Column:
         """Learn from ``rows`` of ``frame``; by default from all of them."""
         return {}
 
+    def learn_from_source(self, sample: Sample) -> State:
+        """Learn as the engines do: from the whole frame, before incomplete rows are dropped."""
+        return {}
+
     def evaluate(self, frame: pd.DataFrame, state: State, new: bool = False) -> Any:
         """The values on a frame indexed by position or, if ``new``, on rows never seen."""
         return frame[self.columns[0]]
@@ -95,7 +99,6 @@ class Expression(Column):
         return state
 
     def learn_from_source(self, sample: Sample) -> State:
-        """Learn as the engines do: from the whole frame, before incomplete rows are dropped."""
         return self.learn(sample.data) if sample.rows is None else self._on_source(sample)[1]
 
     def evaluate(self, frame: pd.DataFrame, state: State, new: bool = False) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvkit.arrays import Array
 from cvkit.formulas import engines, syntax
-from cvkit.formulas.expressions import Column, Expression, State, unwrapped
+from cvkit.formulas.expressions import Column, State, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
 from cvkit.frames import Sample, as_floats, unknown_column
 from cvkit.notes import collecting, listing, note
@@ -107,7 +107,7 @@ class Predictors:
         return {
             code: factor.expression.learn_from_source(self.sample)
             for code, factor in self.layout.factors.items()
-            if factor.expression.learns and isinstance(factor.expression, Expression)
+            if factor.expression.learns
         }
 
     @cached_property

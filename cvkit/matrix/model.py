@@ -283,8 +283,11 @@ def _fitted(
     whole: Array | None,
 ) -> MatrixFit:
     estimate = estimator.fit(basis, start)
-    if estimate.diverging is not None and start is not None and rows is not None:
+    unsettled = estimate.diverging is not None or not estimate.converged
+    if unsettled and start is not None and rows is not None:
         estimate = estimator.fit(basis, None)  # where it stops must owe nothing to held-out rows
+    if not np.isfinite(estimate.coefficients).all():
+        raise ValueError("The fit diverged, and its coefficients are NaN. Try a simpler model.")
     if estimate.diverging is not None:
         note(
             f"There is separation on {_diverging_terms(specification, basis, estimate.diverging)}: "

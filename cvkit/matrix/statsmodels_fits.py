@@ -76,7 +76,7 @@ class StatsmodelsFit(NamedTuple):
         rows = _rows_used(model, len(frame), _dropped_from(model, frame, formula))
         if data is not None:
             source, places = data, locate(frame.index, data, rows)
-        sample = Sample.of(frame, rows)
+        sample = Sample.of(_with_groups(model, frame), rows)
         try:
             predictors = Predictors.from_spec(spec, sample, exog, list(names))
         except (KeyError, NameError) as error:
@@ -251,6 +251,14 @@ def _has_the_rows(model: Any, frame: pd.DataFrame) -> bool:
     dropped = _dropped(model)
     same_length = len(frame) == len(model.endog) + len(dropped)
     return same_length and frame.index.delete(dropped).equals(model.data.row_labels)
+
+
+def _with_groups(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """With ``missing="drop"``, MixedLM keeps only the columns of its formulas."""
+    names = getattr(model.data, "exog_re_names", None)
+    name = names[0].removesuffix(" Var") if names else "Group"
+    lost = name != "Group" and name not in frame.columns and len(frame) == len(model.groups)
+    return frame.assign(**{name: model.groups}) if lost and name.isidentifier() else frame
 
 
 def _dropped(model: Any) -> list[int]:

@@ -58,7 +58,7 @@ def solve_together(
             sound = np.ones(len(active), dtype=bool)
             if count:
                 fall = previous - gradient
-                curvature = _dot(step, fall)
+                curvature = np.vecdot(step, fall)
                 sound = curvature > 0
                 history.append((step, fall, 1 / curvature))
             step = _bfgs_step(gradient, history, precondition, active)
@@ -66,7 +66,7 @@ def solve_together(
 
             # Steps shrink geometrically, so what remains after this one is its size times the
             # rate. The slower of the last two rates guards against one lucky step.
-            last_size, size = size, np.sqrt(abs(_dot(step, gradient)) / dispersion)
+            last_size, size = size, np.sqrt(abs(np.vecdot(step, gradient)) / dispersion)
             last_rate, rate = rate, np.fmin(size / last_size, 1)
             done = size * np.maximum(rate, last_rate) < tolerance
             converged[active[done & sound]] = True
@@ -79,10 +79,6 @@ def solve_together(
     return parameters, converged
 
 
-def _dot(left: Array, right: Array) -> Array:
-    return np.einsum("mp,mp->m", left, right)
-
-
 def _bfgs_step(
     gradient: Array,
     history: list[tuple[Array, Array, Array]],
@@ -92,11 +88,11 @@ def _bfgs_step(
     """The two-loop recursion, which never forms a Hessian."""
     shares, vector = [], gradient
     for step, fall, weight in reversed(history):
-        shares.append(weight * _dot(step, vector))
+        shares.append(weight * np.vecdot(step, vector))
         vector = vector - shares[-1][:, None] * fall
     vector = precondition(vector, folds)
     for step, fall, weight in history:
-        vector = vector + (shares.pop() - weight * _dot(fall, vector))[:, None] * step
+        vector = vector + (shares.pop() - weight * np.vecdot(fall, vector))[:, None] * step
     return vector
 
 

@@ -34,31 +34,57 @@ class Logs(NamedTuple):
         return self.sign * self.log * ratio
 
 
-def lowered(values: Array, power: float, family: str) -> tuple[Array, Array]:
-    """The inverse transformation, and which values lay beyond its range and took its limit."""
-    sign = np.where((values < 0) & (family != "box-cox"), -1.0, 1.0)
-    own = 1 + sign * (power - 1)
-    scaled = own * sign * values
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        log = np.where(own == 0, sign * values, np.log1p(np.maximum(scaled, -1)) / own)
-        return (np.exp(log) if family == "box-cox" else sign * np.expm1(log)), scaled <= -1
+class Power(NamedTuple):
+    """One transformation. With a ``unit``, values are measured in it first."""
+
+    power: float
+    family: str
+    unit: float | None = None
+
+    @classmethod
+    def for_values(cls, values: Array, power: float, family: str, shiftable: bool) -> "Power":
+        """If ``x^power`` would vanish beside 1, and a shift is harmless, rescale to keep digits."""
+        if not shiftable or values.min() <= 0:
+            return cls(power, family)
+        centre = Logs.of(values, family).log.mean()
+        return cls(power, family, np.exp(centre) if power * centre < np.log(1e-4) else None)
+
+    @property
+    def _offset(self) -> int:
+        return self.family != "box-cox"
+
+    def raised(self, values: Array) -> Array:
+        if self.unit is None:
+            return Logs.of(values, self.family).raised(self.power)
+        return Logs.of((values + self._offset) / self.unit, "box-cox").raised(self.power)
+
+    def lowered(self, values: Array) -> tuple[Array, Array]:
+        """The inverse, and which values lay beyond its range and took its limit."""
+        sign = np.where((values < 0) & bool(self._offset and self.unit is None), -1.0, 1.0)
+        own = 1 + sign * (self.power - 1)
+        scaled = own * sign * values
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            log = np.where(own == 0, sign * values, np.log1p(np.maximum(scaled, -1)) / own)
+            log += np.log(self.unit or 1)
+            return (sign * np.expm1(log) if self._offset else np.exp(log)), scaled <= -1
 
 
 def best_powers(
-    logs: Logs, residuals: Callable[[Array], Array], centred: bool, rounded: bool
+    logs: Logs, residuals: Callable[[Array], Array], centred: bool, rounded: bool, counts: Array
 ) -> Array:
     """Minimise ``(n / 2) log det S - sum_j (p_j - 1) J_j`` over the columns' powers.
 
     ``S`` is the cross-product of the ``residuals`` of the transformed columns, and ``J_j`` the
     log Jacobian. ``centred`` says that the residuals do not change when a constant is added.
+    Each row stands for ``counts`` cases.
     """
-    n, count = logs.log.shape
+    n, count = counts.sum(), logs.log.shape[1]
     if centred:
         # Dividing a column of one sign by its geometric mean moves the objective by a constant,
         # and keeps large powers from overflowing or cancelling.
-        one_signed = abs(logs.sign.sum(axis=0)) == n
+        one_signed = abs(logs.sign.sum(axis=0)) == len(counts)
         logs = logs._replace(log=logs.log - one_signed * logs.log.mean(axis=0))
-    jacobian = (logs.sign * logs.log).sum(axis=0)
+    jacobian = counts @ (logs.sign * logs.log)
 
     def height(powers: Array) -> float:
         left = residuals(logs.raised(powers))

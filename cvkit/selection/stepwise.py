@@ -67,7 +67,7 @@ class Stepwise:
 
         space = _space(training.terms, tuple(self.keep), tuple(self.scope or ()))
         start = space.kept if self.direction == "forward" and self.scope is None else space.given
-        named = {"aic": 2.0, "bic": np.log(training.cases)}
+        named = {"aic": 2.0, "bic": np.log(training.frequencies.sum())}
         penalty = named[self.penalty] if isinstance(self.penalty, str) else self.penalty
         with collecting():  # what befalls a model that is not chosen does not matter
             search = search_for(training, space.terms, space.is_hierarchical(start))

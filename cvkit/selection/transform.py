@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,17 @@ from cvkit.frames import as_floats, unknown_column
 from cvkit.notes import note
 from cvkit.training import Training
 
+if TYPE_CHECKING:
+    from cvkit.selection.powers import Power
+
 
 @dataclass(frozen=True, repr=False)
 class Transform:
     """Choose powers by maximum likelihood: the predictors' jointly, and then the response's.
 
-    Predictions are scored on the response's original scale, by the plain inverse.
+    Predictions are scored on the response's original scale, by the plain inverse. Where a
+    power would make a column all but constant (``x ** power < 1e-4``), the column is first
+    divided by its geometric mean. That changes coefficients, and not predictions.
 
     Args:
         predictors: The columns to transform towards joint normality.
@@ -52,14 +57,25 @@ class Transform:
 
     def __call__(self, training: Training) -> Training:
         if self.predictors:
-            powers = self._powers(
-                training, list(self.predictors), lambda z: z - z.mean(axis=0), True
-            )
-            for column, power in zip(self.predictors, powers, strict=True):
-                training = training.with_transform(
-                    column, _raiser(column, power, self.family), power=power
-                )
+            training = self._transform_predictors(training, list(self.predictors))
         return self._transform_response(training) if self.response else training
+
+    def _transform_predictors(self, training: Training, columns: list[str]) -> Training:
+        formula = training.formula or ""
+        shiftable = not formula or syntax.parse(formula).intercept
+        counts = training.frequencies
+
+        def centred(values: Array) -> Array:
+            return (values - counts @ values / counts.sum()) * np.sqrt(counts)[:, None]
+
+        powers = self._powers(training, columns, centred, True, shiftable)
+        for column, power in zip(columns, powers, strict=True):
+            if formula and column not in formula and syntax.quote(column) not in formula:
+                note(f"Transform names {column!r}, which the model's formula does not use.")
+            training = training.with_transform(
+                column, partial(_raise, column, power), power=power.power
+            )
+        return training
 
     def _transform_response(self, training: Training) -> Training:
         from cvkit.numerics.basis import Basis
@@ -81,11 +97,9 @@ class Transform:
             return values * roots - spanning @ (spanning.T @ (values * roots))
 
         centred = abs(residuals(np.ones_like(roots))).max() < 1e-8 * roots.max()
-        [power] = self._powers(training, [column], residuals, centred)
-        inverse = partial(_lower, column, power, self.family)
-        return training.with_transform(
-            column, _raiser(column, power, self.family), inverse=inverse, power=power
-        )
+        [power] = self._powers(training, [column], residuals, centred, centred)
+        forward, inverse = partial(_raise, column, power), partial(_lower, column, power)
+        return training.with_transform(column, forward, inverse=inverse, power=power.power)
 
     def _powers(
         self,
@@ -93,8 +107,9 @@ class Transform:
         columns: list[str],
         residuals: Callable[[Array], Array],
         centred: bool,
-    ) -> list[float]:
-        from cvkit.selection.powers import Logs, best_powers
+        shiftable: bool,
+    ) -> list["Power"]:
+        from cvkit.selection.powers import Logs, Power, best_powers
 
         for column in columns:
             if column not in training.data.columns:
@@ -107,14 +122,16 @@ class Transform:
                     "ones, so it has no best power. Leave it out of Transform."
                 )
         try:
-            return best_powers(
-                Logs.of(values, self.family), residuals, centred, self.rounded
-            ).tolist()
+            powers = best_powers(
+                Logs.of(values, self.family), residuals, centred, self.rounded, training.frequencies
+            )
         except np.linalg.LinAlgError as error:
             raise ValueError(
                 f"No powers can be estimated for {', '.join(columns)}: {error}. Some power may "
                 "make them exactly dependent. Transform fewer columns."
             ) from None
+        pairs = zip(values.T, powers.tolist(), strict=True)
+        return [Power.for_values(own, power, self.family, shiftable) for own, power in pairs]
 
 
 def _checked(column: str, family: str, given: pd.Series) -> Array:
@@ -129,16 +146,12 @@ def _checked(column: str, family: str, given: pd.Series) -> Array:
     return values
 
 
-def _raiser(column: str, power: float, family: str) -> Callable[[pd.Series], Array]:
-    from cvkit.selection.powers import Logs
-
-    return lambda given: Logs.of(_checked(column, family, given), family).raised(power)
+def _raise(column: str, power: "Power", given: pd.Series) -> Array:
+    return power.raised(_checked(column, power.family, given))
 
 
-def _lower(column: str, power: float, family: str, values: Array) -> Array:
-    from cvkit.selection.powers import lowered
-
-    original, beyond = lowered(values, power, family)
+def _lower(column: str, power: "Power", values: Array) -> Array:
+    original, beyond = power.lowered(values)
     if beyond.any():
         note(
             f"Some predictions lie beyond the range of the transformation of {column}, and were "

@@ -193,9 +193,10 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         deviance = estimator.weigh(estimator.family.deviance(eta, estimator.y)).sum()
         # What statsmodels records is scaled by the dispersion of the step before.
         ratio = deviance / recorded[-1]
-        unchanged = estimator.family.free_dispersion and not result.converged
         return (
-            STOPPED_SHORT if unchanged or np.isclose([1, result.scale], ratio, 1e-6).any() else None
+            STOPPED_SHORT
+            if not result.converged or np.isclose([1, result.scale], ratio, 1e-6).any()
+            else None
         )
 
     family = model.family

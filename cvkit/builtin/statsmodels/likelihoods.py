@@ -101,7 +101,7 @@ class Surface:
         information = made_positive(information)
         # A long step could land on the flat beyond an optimum, and never come back.
         newton = solve_symmetric(information, score)
-        moves = zip(self.designs[1:], self.places[1:], steps[1:], strict=True)
+        moves = zip(self.designs, self.places, steps, strict=True)
         longest = max(
             (abs(Z @ newton[place]).max() / (3e4 * h) for Z, place, h in moves), default=0
         )
@@ -139,8 +139,16 @@ class Likelihood(Estimator):
             best = maximise(surface.height, surface.derivatives, theta, most_steps=60)
             if not best.converged:
                 best = self._with_limits_fixed(surface, best.parameters)
-            theta, step = best.parameters, best.step[:rank]
-            moving = best.converged and abs(basis.matrix @ step).max() > 0.01
+            travelled, theta, step = (
+                (best.parameters - theta)[:rank],
+                best.parameters,
+                best.step[:rank],
+            )
+            if (basis.matrix @ travelled).min(initial=0) < -_FLAT:  # too flat for a step to show it
+                step = travelled * abs(travelled / abs(travelled).max()) ** 3
+            moving = (best.converged or abs(step).max() > 1) and abs(
+                basis.matrix @ step
+            ).max() > 0.01
             state = (
                 None if self._at_limit(surface, theta) else Fitted(best.information / len(self.y))
             )
