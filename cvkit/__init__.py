@@ -1,5 +1,8 @@
 """Fast, exact cross-validation of regression models and of model selection."""
 
+from importlib import import_module
+from types import ModuleType
+
 from cvkit.api import compare, cv
 from cvkit.criteria import Criterion, casewise, squared_error
 from cvkit.errors import CVWarning, FoldError, PluginError, UnsupportedModelError
@@ -20,6 +23,13 @@ from cvkit.selection.transform import Transform
 from cvkit.training import Training
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("kit", "testing"):  # too heavy to import for everyone
+        return import_module(f"cvkit.{name}")
+    raise AttributeError(f"module 'cvkit' has no attribute {name!r}")
+
 
 __all__ = [
     "BestOf",

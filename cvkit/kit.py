@@ -3,9 +3,8 @@
 from cvkit.arrays import Array, Rows, blocks
 from cvkit.criteria import name_of
 from cvkit.formulas.predictors import Predictors
-from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, quote, split
-from cvkit.frames import Sample, as_floats, as_frame, by_position, locate, unknown_column
-from cvkit.levels import Levels, average_over_levels
+from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, split
+from cvkit.frames import Sample, as_floats, as_frame, locate, unknown_column
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.model import MatrixModel
@@ -15,7 +14,6 @@ from cvkit.numerics.basis import (
     Basis,
     inflation,
     made_positive,
-    outside_row_space,
     solve_symmetric,
     whiten,
 )
@@ -27,7 +25,6 @@ from cvkit.numerics.products import (
     fold_grams,
     gram,
     own_products,
-    row_blocks,
     squared_norms,
     take_rows,
 )
@@ -47,7 +44,6 @@ __all__ = [
     "FoldRows",
     "Formula",
     "Kind",
-    "Levels",
     "MatrixFit",
     "MatrixModel",
     "NewGroups",
@@ -61,9 +57,7 @@ __all__ = [
     "as_floats",
     "as_frame",
     "as_run",
-    "average_over_levels",
     "blocks",
-    "by_position",
     "collecting",
     "counted",
     "factors_of",
@@ -78,11 +72,8 @@ __all__ = [
     "most_probable",
     "name_of",
     "names_in",
-    "outside_row_space",
     "own_products",
     "parse",
-    "quote",
-    "row_blocks",
     "solve_symmetric",
     "solve_together",
     "split",

@@ -67,12 +67,15 @@ def unregister(plugin: Any) -> None:
 
 def _bind(plugin: Any, name: str, distribution: str | None = None) -> Plugin:
     binding = Binding(plugin() if inspect.isclass(plugin) else plugin, name)
-    criteria = binding.catalogue("cvkit_criteria")
+    criteria = {
+        key: Criterion(key, score=each) if callable(each) else each
+        for key, each in binding.catalogue("cvkit_criteria").items()
+    }
     for key, criterion in criteria.items():
         if not isinstance(criterion, Criterion):
             raise PluginError(
                 f"The plugin {name!r} offers {criterion!r} as the criterion {key!r}. "
-                "Wrap it in cvkit.Criterion or cvkit.casewise."
+                "Offer a cvkit.Criterion, a cvkit.casewise loss, or a function of (y, yhat)."
             )
     procedures = binding.catalogue("cvkit_selection_procedures")
     return Plugin(name, distribution, binding, None, criteria, procedures)

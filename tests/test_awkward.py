@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -281,3 +282,18 @@ def test_separation_in_a_count_model_is_named(model):
     )
     assert has_note(result, "separation on rare:", "(fold 0)")
     assert result.predictions[0] < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fold_may_leave_the_limit_that_the_full_fit_is_at():
+    data = pd.DataFrame(
+        {"y": np.r_[[3] * 60, np.random.default_rng(0).negative_binomial(4, 4 / 7, 40)]}
+    )
+    labels = np.r_[[0] * 60, cycle(40, 2) + 1]
+    alphas = cvkit.cv(
+        smf.negativebinomial("y ~ 1", data).fit(disp=0), folds=labels
+    ).fold_coefficients.alpha
+    assert alphas[0] == pytest.approx(
+        smf.negativebinomial("y ~ 1", data[60:]).fit(disp=0, gtol=1e-9).params.alpha
+    )
+    assert alphas[0] > 0.05 > 1e-6 > alphas[1:].max()

@@ -111,9 +111,7 @@ def test_stepwise_works_through_the_hooks(data, register):
 def test_catalogues(fit, register):
     register(
         variant(
-            criteria=lambda self: {
-                "worst": cvkit.Criterion("worst", score=lambda y, yhat: abs(y - yhat).max())
-            },
+            criteria=lambda self: {"worst": lambda y, yhat: abs(y - yhat).max()},
             selection_procedures=lambda self: {
                 "nothing": lambda: lambda training: training.with_terms([])
             },
@@ -130,7 +128,7 @@ def test_catalogues(fit, register):
         (variant(predcit=lambda self: 0), "Did you mean cvkit_predict"),
         (variant(refit=lambda self, frame: 0), "frame"),
         (type("Unmarked", (Toy,), {"cvkit_estimates": lambda self: 0}), "cvkit.hookimpl"),
-        (variant(criteria=lambda self: {"bare": abs}), "cvkit.Criterion"),
+        (variant(criteria=lambda self: {"bare": 3}), "cvkit.Criterion"),
         (
             variant(describe=lambda self, model: cvkit.ModelInfo(model.data, formula="y ~ x")),
             "ignores the argument 'formula'",

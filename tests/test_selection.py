@@ -236,3 +236,12 @@ def test_a_large_negative_power_keeps_its_digits(data, family):
         return result.value / unit**2
 
     assert value(1e7) == pytest.approx(value(1 if family == "box-cox" else 1e9), 1e-5)
+
+
+def test_a_step_may_drop_training_rows(data):
+    def step(training):
+        return training.with_rows(training.data.y < training.data.y.max())
+
+    result = cvkit.cv(smf.ols("y ~ x", data).fit(), folds=LABELS, select=step)
+    want = refit_loop(data, LABELS, lambda rows: smf.ols("y ~ x", rows.drop(rows.y.idxmax())).fit())
+    np.testing.assert_allclose(result.predictions, want)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from cvkit import ModelInfo
 from cvkit.builtin.statsmodels import densities
 from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, total_offset
+from cvkit.builtin.statsmodels.surface import FLAT, Surface
 from cvkit.kit import (
     Array,
     Basis,
@@ -22,94 +22,12 @@ from cvkit.kit import (
     Kind,
     Optimum,
     StatsmodelsFit,
-    gram,
-    made_positive,
-    maximise,
-    solve_symmetric,
-    solve_together,
 )
-
-_FLAT = 12  # past this, a logit or a log variance is at its limit, where no start can move it
-
-
-class Surface:
-    """The log-likelihood of some rows. Derivatives are differences in each linear predictor."""
-
-    def __init__(self, estimator: "Likelihood", X: Array) -> None:
-        self._density, self._cases = estimator.density, estimator.cases
-        # A constant predictor has a design of one row, which broadcasts.
-        self.designs = [
-            X,
-            *(self._cases.get(str(part), np.ones((1, 1))) for part in self._density.parts),
-        ]
-        ends = np.cumsum([design.shape[1] for design in self.designs])
-        self.places = [
-            slice(end - design.shape[1], end)
-            for design, end in zip(self.designs, ends, strict=True)
-        ]
-
-    def etas(self, theta: Array) -> list[Array]:
-        etas = [
-            design @ theta[place] for design, place in zip(self.designs, self.places, strict=True)
-        ]
-        etas[0] += self._cases.get("offset", 0)
-        return etas
-
-    def height(self, theta: Array) -> float:
-        return float(self._density.log(self._cases["y"], *self.etas(theta)).sum())
-
-    def _differences(self, theta: Array) -> tuple[Callable[..., Array], list[float]]:
-        y, etas = self._cases["y"], self.etas(theta)
-        steps = self._density.steps(y)
-
-        def moved(sign: int, *which: int) -> Array:
-            return self._density.log(
-                y, *(e + sign * steps[k] if k in which else e for k, e in enumerate(etas))
-            )
-
-        return moved, steps
-
-    def _totals(self, slopes: Sequence[Array]) -> Array:
-        pairs = zip(slopes, self.designs, strict=True)
-        return np.concatenate([s @ Z if len(Z) > 1 else s.sum() * Z[0] for s, Z in pairs])
-
-    def score(self, theta: Array) -> Array:
-        moved, steps = self._differences(theta)
-        return self._totals([(moved(1, k) - moved(-1, k)) / (2 * h) for k, h in enumerate(steps)])
-
-    def derivatives(self, theta: Array, free: Array | None = None) -> tuple[Array, Array]:
-        moved, steps = self._differences(theta)
-        centre, information = moved(0), np.empty((len(theta), len(theta)))
-        designs = [np.broadcast_to(Z, (len(centre), Z.shape[1])) for Z in self.designs]
-        slopes, bends = [], []
-        for k, (step, place) in enumerate(zip(steps, self.places, strict=True)):
-            high, low = moved(1, k), moved(-1, k)
-            slopes.append((high - low) / (2 * step))
-            bends.append(high + low - 2 * centre)
-            information[place, place] = gram(designs[k], -bends[k] / step**2)
-        for j, k in combinations(range(len(steps)), 2):
-            twist = moved(1, j, k) + moved(-1, j, k) - 2 * centre - bends[j] - bends[k]
-            block = designs[j].T * (twist / (-2 * steps[j] * steps[k])) @ designs[k]
-            information[self.places[j], self.places[k]] = block
-            information[self.places[k], self.places[j]] = block.T
-        score = self._totals(slopes)
-        if free is not None:
-            score, information = (
-                score * free,
-                np.where(np.outer(free, free), information, np.diag(~free)),
-            )
-        information = made_positive(information)
-        # A long step could land on the flat beyond an optimum, and never come back.
-        newton = solve_symmetric(information, score)
-        moves = zip(self.designs, self.places, steps, strict=True)
-        longest = max(
-            (abs(Z @ newton[place]).max() / (3e4 * h) for Z, place, h in moves), default=0
-        )
-        return score, information * max(1, longest)
 
 
 class Fitted(NamedTuple):
     information: Array  # per row
+    at_limit: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,81 +48,45 @@ class Likelihood(Estimator):
     kinds = ("mean", "log_density")
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
-        surface, rank = Surface(self, basis.matrix), basis.rank
+        surface, rank = Surface(self.density, self.cases, basis.matrix), basis.rank
         with np.errstate(all="ignore"):
-            theta = None if start is None else self._packed(start)
-            if theta is not None and (near := self._from_nearby(surface, theta, start)) is not None:  # type: ignore[arg-type]
-                return Estimate(near[:rank], self.density.reported(near[rank:]))
-            theta = self._usable_start(surface, theta)
-            best = maximise(surface.height, surface.derivatives, theta, most_steps=60)
-            if not best.converged:
-                best = self._with_limits_fixed(surface, best.parameters)
-            travelled, theta, step = (
-                (best.parameters - theta)[:rank],
-                best.parameters,
-                best.step[:rank],
-            )
-            if (basis.matrix @ travelled).min(initial=0) < -_FLAT:  # too flat for a step to show it
-                step = travelled * abs(travelled / abs(travelled).max()) ** 3
-            moving = (best.converged or abs(step).max() > 1) and abs(
-                basis.matrix @ step
-            ).max() > 0.01
-            state = (
-                None if self._at_limit(surface, theta) else Fitted(best.information / len(self.y))
-            )
+            theta = best = None
+            if start is not None:
+                theta = self._packed(start)
+                if start.state is not None and start.state.at_limit:
+                    best = surface.stay_at_limit(theta)
+                elif start.state is not None and len(start.state.information) == len(theta):
+                    near = surface.from_nearby(theta, start.state.information * len(self.y))
+                    if near is not None:
+                        return Estimate(near[:rank], self.density.reported(near[rank:]))
+            if theta is None or best is None:
+                theta = self._usable_start(surface, theta)
+                best = surface.climb(theta)
+            found = best.parameters
+            state = Fitted(best.information / len(self.y), surface.touches_limit(found))
+            diverging = _diverging(basis.matrix, best, (found - theta)[:rank])
         return Estimate(
-            theta[:rank],
-            self.density.reported(theta[rank:]),
-            state,
-            best.converged,
-            step if moving else None,
+            found[:rank], self.density.reported(found[rank:]), state, best.converged, diverging
         )
-
-    def _with_limits_fixed(self, surface: Surface, theta: Array) -> Optimum:
-        """Go on without the predictors at their limit, whose derivatives are rounding noise."""
-        free = np.ones(len(theta), dtype=bool)
-        for place, eta in zip(surface.places[1:], surface.etas(theta)[1:], strict=True):
-            free[place] = abs(eta).min() < _FLAT
-        return maximise(surface.height, partial(surface.derivatives, free=free), theta)
 
     def _packed(self, estimate: Estimate) -> Array:
         return np.concatenate([estimate.coefficients, self.density.reported(estimate.others, True)])
-
-    def _at_limit(self, surface: Surface, theta: Array) -> bool:
-        return not all(abs(eta).max() < _FLAT for eta in surface.etas(theta)[1:])
-
-    def _from_nearby(self, surface: Surface, theta: Array, start: Estimate) -> Array | None:
-        """Quasi-Newton steps with the full fit's information, which need few evaluations."""
-        if start.state is None or len(start.state.information) != len(theta):
-            return None
-        inverse = solve_symmetric(start.state.information * len(self.y), np.eye(len(theta)))
-        found, converged = solve_together(
-            lambda thetas, _: surface.score(thetas[0])[None],
-            lambda vectors, _: vectors @ inverse,
-            theta[None],
-            tolerance=1e-6,
-            most_passes=15,
-        )
-        return found[0] if converged[0] and not self._at_limit(surface, found[0]) else None
 
     def _usable_start(self, surface: Surface, theta: Array | None) -> Array:
         if (
             theta is not None
             and np.isfinite(surface.height(theta))
-            and not self._at_limit(surface, theta)
+            and not surface.touches_limit(theta)
         ):
             return theta
-        guesses = self.density.guesses(self.y)
-        others = [
-            np.linalg.lstsq(Z, np.full(len(Z), g))[0]
-            for Z, g in zip(surface.designs[1:], guesses, strict=True)
-        ]
-        glm, X = GeneralizedLinear(self.cases, Family.of(self.density.glm)), surface.designs[0]
-        return np.concatenate([glm.first_guess(X), *others])
+        guesses = zip(surface.designs[1:], self.density.guesses(self.y), strict=True)
+        others = [np.linalg.lstsq(Z, np.full(len(Z), guess))[0] for Z, guess in guesses]
+        glm = GeneralizedLinear(self.cases, Family.of(self.density.glm))
+        return np.concatenate([glm.first_guess(surface.designs[0]), *others])
 
     def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
-            etas = Surface(self, X).etas(self._packed(estimate))
+            etas = Surface(self.density, self.cases, X).etas(self._packed(estimate))
         if kind == "mean":
             return self.density.mean(*etas)
         return self.density.log(self.y, *etas) + self.density.constant(self.y)
@@ -242,6 +124,14 @@ class Likelihood(Estimator):
     def native(self, X: pd.DataFrame, y: pd.Series, estimate: Estimate) -> Any:
         extras = {name: values for name, values in self.cases.items() if name != "y"}
         return self.build(y, X, **extras).fit(self.parameters(estimate), disp=0)
+
+
+def _diverging(X: Array, optimum: Optimum, travelled: Array) -> Array | None:
+    """The direction in which the mean's coefficients run off, if they do."""
+    if (X @ travelled).min(initial=0) < -FLAT:  # too flat there for a step to show it
+        return np.where(abs(travelled) > abs(travelled).max() / 10, travelled, 0)
+    step = optimum.step[: X.shape[1]]
+    return step if optimum.converged and abs(X @ step).max() > 0.01 else None
 
 
 def _recipe(model: Any) -> tuple[densities.Density, dict[str, Any]]:

@@ -1,0 +1,133 @@
+"""The log-likelihood of a model with several linear predictors, and the ways up it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from cvkit.builtin.statsmodels.densities import Density
+from cvkit.kit import Array, Optimum, gram, made_positive, maximise, solve_symmetric, solve_together
+
+FLAT = 12  # past this, a logit or a log variance is at its limit, where no start can move it
+
+
+class Surface:
+    """The log-likelihood of some rows. Derivatives are differences in each linear predictor."""
+
+    def __init__(self, density: Density, cases: Mapping[str, Array], X: Array) -> None:
+        self._density, self._cases = density, cases
+        # A constant predictor has a design of one row, which broadcasts.
+        self.designs = [
+            X,
+            *(self._cases.get(str(part), np.ones((1, 1))) for part in self._density.parts),
+        ]
+        ends = np.cumsum([design.shape[1] for design in self.designs])
+        self.places = [
+            slice(end - design.shape[1], end)
+            for design, end in zip(self.designs, ends, strict=True)
+        ]
+
+    def etas(self, theta: Array) -> list[Array]:
+        etas = [
+            design @ theta[place] for design, place in zip(self.designs, self.places, strict=True)
+        ]
+        etas[0] += self._cases.get("offset", 0)
+        return etas
+
+    def height(self, theta: Array) -> float:
+        return float(self._density.log(self._cases["y"], *self.etas(theta)).sum())
+
+    def _differences(self, theta: Array) -> tuple[Callable[..., Array], list[float]]:
+        y, etas = self._cases["y"], self.etas(theta)
+        steps = self._density.steps(y)
+
+        def moved(sign: int, *which: int) -> Array:
+            return self._density.log(
+                y, *(e + sign * steps[k] if k in which else e for k, e in enumerate(etas))
+            )
+
+        return moved, steps
+
+    def _totals(self, slopes: Sequence[Array]) -> Array:
+        pairs = zip(slopes, self.designs, strict=True)
+        return np.concatenate([s @ Z if len(Z) > 1 else s.sum() * Z[0] for s, Z in pairs])
+
+    def score(self, theta: Array) -> Array:
+        moved, steps = self._differences(theta)
+        return self._totals([(moved(1, k) - moved(-1, k)) / (2 * h) for k, h in enumerate(steps)])
+
+    def derivatives(self, theta: Array, free: Array | None = None) -> tuple[Array, Array]:
+        moved, steps = self._differences(theta)
+        centre, information = moved(0), np.empty((len(theta), len(theta)))
+        designs = [np.broadcast_to(Z, (len(centre), Z.shape[1])) for Z in self.designs]
+        slopes, bends = [], []
+        for k, (step, place) in enumerate(zip(steps, self.places, strict=True)):
+            high, low = moved(1, k), moved(-1, k)
+            slopes.append((high - low) / (2 * step))
+            bends.append(high + low - 2 * centre)
+            information[place, place] = gram(designs[k], -bends[k] / step**2)
+        for j, k in combinations(range(len(steps)), 2):
+            twist = moved(1, j, k) + moved(-1, j, k) - 2 * centre - bends[j] - bends[k]
+            block = designs[j].T * (twist / (-2 * steps[j] * steps[k])) @ designs[k]
+            information[self.places[j], self.places[k]] = block
+            information[self.places[k], self.places[j]] = block.T
+        score = self._totals(slopes)
+        if free is not None:
+            score, information = (
+                score * free,
+                np.where(np.outer(free, free), information, np.diag(~free)),
+            )
+        information = made_positive(information)
+        # A long step could land on the flat beyond an optimum, and never come back.
+        newton = solve_symmetric(information, score)
+        moves = zip(self.designs, self.places, steps, strict=True)
+        longest = max(
+            (abs(Z @ newton[place]).max() / (3e4 * h) for Z, place, h in moves), default=0
+        )
+        return score, information * max(1, longest)
+
+    def touches_limit(self, theta: Array) -> bool:
+        """Whether a predictor other than the mean's is at its limit in any row."""
+        return not all(abs(eta).max() < FLAT for eta in self.etas(theta)[1:])
+
+    def climb(self, theta: Array) -> Optimum:
+        """Newton's method."""
+        best = maximise(self.height, self.derivatives, theta, most_steps=60)
+        return best if best.converged else self._with_limits_fixed(best.parameters)
+
+    def from_nearby(self, theta: Array, information: Array) -> Array | None:
+        """Quasi-Newton steps with a like fit's information, which need few evaluations."""
+        inverse = solve_symmetric(information, np.eye(len(theta)))
+        found, converged = solve_together(
+            lambda thetas, _: self.score(thetas[0])[None],
+            lambda vectors, _: vectors @ inverse,
+            theta[None],
+            tolerance=1e-6,
+            most_passes=15,
+        )
+        return found[0] if converged[0] and not self.touches_limit(found[0]) else None
+
+    def stay_at_limit(self, theta: Array) -> Optimum | None:
+        """The maximum with constant predictors left at their limit, if no way leads inwards."""
+        limited = self._limited(theta)
+        if not limited or any(len(self.designs[part]) > 1 for part in limited):
+            return None
+        best = self._with_limits_fixed(theta)
+        height = self.height(best.parameters)
+        for part in limited:
+            inward = best.parameters.copy()
+            inward[self.places[part]] = -FLAT * 2 / 3
+            if not self.height(inward) < height:
+                return None
+        return best if best.converged and self._limited(best.parameters) == limited else None
+
+    def _limited(self, theta: Array) -> list[int]:
+        return [k for k, eta in enumerate(self.etas(theta)) if k and abs(eta).min() >= FLAT]
+
+    def _with_limits_fixed(self, theta: Array) -> Optimum:
+        """Go on without the predictors at their limit, whose derivatives are rounding noise."""
+        free = np.ones(len(theta), dtype=bool)
+        for part in self._limited(theta):
+            free[self.places[part]] = False
+        return maximise(self.height, partial(self.derivatives, free=free), theta)
