@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.interpolate import make_lsq_spline
 from statsmodels import formula as formula_module
-from support import cycle, has_note, loop, refit_loop
+from support import cycle, has_note, line, loop, refit_loop
 
 import cvkit
 
@@ -194,3 +194,16 @@ def test_the_engine_may_be_switched_after_the_fit(data, monkeypatch):
     before = cvkit.cv(fit, seed=1, select="stepwise").value
     monkeypatch.setattr(formula_module.options, "formula_engine", "formulaic")
     assert cvkit.cv(fit, seed=1, select="stepwise").value == before
+
+
+@pytest.mark.parametrize(
+    "term", ["bs(x, df=5, lower_bound=-5, upper_bound=5)", "cr(x, df=4, constraints='center')"]
+)
+def test_a_spline_of_many_repeated_values(term):
+    def fit(rows):
+        return smf.ols(f"y ~ {term}", rows).fit()
+
+    data, labels = line(3000).round({"x": 1}), cycle(3000, 3)
+    np.testing.assert_allclose(
+        cvkit.cv(fit(data), folds=labels).predictions, refit_loop(data, labels, fit), atol=1e-10
+    )

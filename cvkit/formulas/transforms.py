@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cvkit.arrays import Array
 from cvkit.frames import as_floats
@@ -69,12 +70,25 @@ class _Memorised:
         self._transform = kind()
         vars(self._transform).update(learned)
 
+    def learn(self, *args: Any, **options: Any) -> None:
+        self._transform.memorize_chunk(*args, **options)
+        self._transform.memorize_finish()
+        self._trained = True
+
     def __call__(self, *args: Any, **options: Any) -> Any:
         if not self._trained:
-            self._transform.memorize_chunk(*args, **options)
-            self._transform.memorize_finish()
-            self._trained = True
+            self.learn(*args, **options)
+        if type(self._transform).__name__ in ("CR", "CC"):
+            return _by_value(self._transform.transform, as_floats(args[0]).ravel())
         return self._transform.transform(*args, **options)
+
+
+def _by_value(basis: Callable[[Array], Array], values: Array) -> Array:
+    """A basis at many values. Where they repeat, as ages do, it is evaluated once at each."""
+    if len(values) < 2000 or len(np.unique(values[:500])) > 400:
+        return basis(values)
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return basis(distinct).take(codes, axis=0)
 
 
 class _Standardize:
@@ -136,14 +150,13 @@ class _Spline:
             return self._basis(values.clip(lower, upper))
         if extrapolation == "zero":
             return self._basis(values) * ~beyond[:, None]
+        basis = _by_value(self._basis, values)
         if beyond.any():
             note(
                 f"{self._code} is extrapolated beyond its training range, "
                 "by continuing its end polynomials."
             )
-        return (
-            self._basis(values) * (values != upper)[:, None] if self._void else self._basis(values)
-        )
+        return basis * (values != upper)[:, None] if self._void else basis
 
 
 def _basis(knots: Array, lower: float, upper: float, degree: int, intercept: bool) -> Any:
