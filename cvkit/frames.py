@@ -37,7 +37,10 @@ def is_positional(index: pd.Index) -> bool:
 
 def by_position(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with positions for its index."""
-    return frame if is_positional(frame.index) else frame.reset_index(drop=True)
+    if not is_positional(frame.index):
+        frame = frame.copy(deep=False)  # reset_index would copy the data, before pandas 3
+        frame.index = pd.RangeIndex(len(frame))
+    return frame
 
 
 def locate(index: pd.Index, data: pd.DataFrame, needed: Array | None = None) -> Array:

@@ -11,7 +11,7 @@ from cvkit.arrays import Array
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import unwrapped
 from cvkit.formulas.predictors import Predictors, edited_error
-from cvkit.frames import Sample, as_floats, as_frame, locate
+from cvkit.frames import Sample, as_floats, as_frame, by_position, locate
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import Specification
 from cvkit.matrix.model import MatrixModel
@@ -108,7 +108,7 @@ class StatsmodelsFit(NamedTuple):
         frame[response] = model.endog
         dropped = len(_dropped(model))
         rows = _rows_used(model, len(frame) + dropped, _dropped(model))
-        sample = Sample(frame, None, frame.reset_index(drop=True))
+        sample = Sample(frame, None, by_position(frame))
         constant = model.data.const_idx
         constant = constant if constant is not None and constant < len(names) else None
         predictors = Predictors.from_matrix(sample, exog, names, constant)

@@ -143,7 +143,7 @@ class GLMFolds(FoldSolver):
                 for part in blocks(len(first), 1, self._iterated_together)
             ]
             coefficients[hard], settled[hard] = (
-                np.concatenate(each)[twin] for each in zip(*found, strict=True)
+                np.concatenate(each)[twin.ravel()] for each in zip(*found, strict=True)
             )
         return coefficients, settled
 
