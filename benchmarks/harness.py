@@ -62,7 +62,7 @@ def workload(name: str, target: float | None = None) -> Callable[[Callable[[], R
 def best_time(call: Callable[[], Any], budget: float = 1.0, most: int = 200) -> tuple[float, Any]:
     """The least CPU time of as many calls as fit the budget, and the last answer."""
     times: list[float] = []
-    while not times or (sum(times) < budget and len(times) < most):
+    while len(times) < (2 if sum(times) < 5 else 1) or (sum(times) < budget and len(times) < most):
         started = time.process_time()
         answer = call()
         times.append(time.process_time() - started)

@@ -125,6 +125,7 @@ class Training:
         return self.frame(self.rows)
 
     def frame(self, rows: Array | None) -> pd.DataFrame:
+        """For the core, not for steps: the rows at any positions, transformed."""
         frame = self.subject.data
         return edit(frame.copy(deep=False) if rows is None else frame.take(rows), self.edits)
 

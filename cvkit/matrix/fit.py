@@ -126,10 +126,10 @@ class MatrixFit:
         """What `cvkit_predict` returns."""
         if self.standalone:
             return self._predict_new(frame, kind, effects, {})
-        predictors, positions = self.specification.predictors, frame.index.to_numpy()
         if self.whole is not None and not edited:
             every = is_positional(frame.index) and len(frame) == len(self.whole)
-            return self.predict_rows(None if every else positions, kind, effects)
+            return self.predict_rows(None if every else frame.index.to_numpy(), kind, effects)
+        predictors, positions = self.specification.predictors, frame.index.to_numpy()
         X = predictors.assemble(predictors.values(frame, self.states), len(frame))
         estimator = self.specification.estimator.take(positions)
         return self._predict(X, estimator, kind, effects, positions, frame)

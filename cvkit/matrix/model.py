@@ -95,7 +95,7 @@ class MatrixModel:
             specification = specification._replace(formula=formula)
         if columns is not None:
             predictors = predictors.with_columns(columns)
-            terms = [term.name for term in predictors.terms if term.factors]
+            terms = [term.name for term in predictors.layout.terms if term.factors]
             formula = specification.formula and str(
                 syntax.parse(specification.formula).with_terms(terms)
             )
