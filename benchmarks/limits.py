@@ -10,6 +10,7 @@ from typing import Any
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
+import numpy as np
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import special
@@ -48,9 +49,9 @@ def two_workers() -> float:
     data = dataset("AER", "CPS1988")
 
     def slow(train: Any) -> Any:
-        return smf.quantreg("np.log(wage) ~ education + experience + region", train).fit().predict
+        return smf.quantreg("y ~ education + experience + region", train).fit().predict
 
-    data = data.assign(y=special.log1p(data.wage - 1))
+    data = data.assign(y=np.log(data.wage))
     clock = []
     for n_jobs in (2, 1, 2):  # the first call starts the workers
         started = time.perf_counter()

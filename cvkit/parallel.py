@@ -1,6 +1,5 @@
 """Running batches here, or through joblib on whichever backend is active."""
 
-import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -39,11 +38,12 @@ class Workers(NamedTuple):
 def _in_parallel(
     job: Callable[[Task], Any], tasks: Sequence[Task], n_jobs: int | None, count: int
 ) -> Iterator[Any]:
-    import cloudpickle
     import joblib
 
+    from cvkit.shipping import pack
+
     # joblib ships an array once, by memory map or by Dask's scatter, however many tasks share it.
-    pickled, token = cloudpickle.dumps(job), uuid.uuid4().hex
+    pickled, token = pack(job), uuid.uuid4().hex
     chunks = [tasks[part] for part in blocks(len(tasks), 16 * count, len(tasks))]
     for attempts_left in reversed(range(_ATTEMPTS)):
         parcel = np.frombuffer(pickled, dtype=np.uint8)
@@ -65,7 +65,9 @@ def _in_parallel(
 def _work(token: str, parcel: Array, tasks: Sequence[Any]) -> list[Any]:
     job = _received.get(token)
     if job is None:
-        job = pickle.loads(parcel.data)
+        from cvkit.shipping import unpack
+
+        job = unpack(parcel.data)
         _received.clear()
         _received[token] = job
         _blas.cache_clear()  # the job may have loaded another library

@@ -1,12 +1,10 @@
 """The promises of the hook specifications, as checks that a plugin's tests can run."""
 
 import hashlib
-import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import cloudpickle
 import joblib
 import numpy as np
 import pandas as pd
@@ -19,6 +17,7 @@ from cvkit.frames import as_floats, as_frame
 from cvkit.notes import collecting
 from cvkit.protocols import FoldSolver, Kind
 from cvkit.refitting import Refitter, predict
+from cvkit.shipping import pack, unpack
 from cvkit.study import fast_solver
 from cvkit.subject import Subject
 from cvkit.training import Setting, Training
@@ -217,13 +216,13 @@ class _Checks:
         for solver in filter(None, (refitter, fast_solver(self._whole))):
             job, folds = Job(solver, refitter, (kind,)), self._folds.batch(slice(2))
             here = job.run(folds).predictions[kind]
-            call = joblib.delayed(_run_pickled)(cloudpickle.dumps(job), folds)
+            call = joblib.delayed(_run_pickled)(pack(job), folds)
             [there] = joblib.Parallel(2, backend="loky")([call])
             yield from self._gap(there.predictions[kind], here, f"the worker's {kind}")
 
 
 def _run_pickled(job: bytes, folds: Folds) -> Any:
-    return pickle.loads(job).run(folds)
+    return unpack(job).run(folds)
 
 
 def _fingerprint(model: Any) -> dict[str, Any]:

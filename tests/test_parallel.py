@@ -31,13 +31,20 @@ def everything(*arguments, **options):
     )
 
 
+TERMS, POWER = ["np.log(z)", "I(z ** POWER)", "softened(x)"], 1.5
+
+
+def softened(values):
+    return values / (1 + abs(values))
+
+
 def awkward_calls():
     def bend(values):
         return np.tanh(values)
 
     def noisy(train):
         warnings.warn("careful", UserWarning, stacklevel=1)
-        return smf.ols("y ~ x", train).fit()
+        return smf.ols(f"y ~ {' + '.join(TERMS)}", train).fit()  # globals that only a string names
 
     def lottery(training):
         return training.with_terms(training.rng.choice(training.terms, 2, replace=False).tolist())

@@ -149,7 +149,7 @@ for rows, data, others in [
         logistic = Model(
             sm.GLM, data, f"high ~ {term} + {others}", lambda d: {"family": sm.families.Binomial()}
         )
-        for k, scheme in [(10, "10-fold"), ("loo", "leave-one-out")]:
+        for k, scheme in [(10, "10-fold"), ("loo", "leave-one-out")][: 2 if data is wages else 1]:
             workload(f"OLS, {label}, {rows} rows, {scheme}", 10)(partial(race, linear, False, k))
             workload(f"Logistic, {label}, {rows} rows, {scheme}", 5)(
                 partial(race, logistic, False, k)
