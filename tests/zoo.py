@@ -40,7 +40,7 @@ def articles():
 
 
 def epilepsy():
-    return dataset("MASS", "epil")
+    return dataset("MASS", "epil").assign(visit=lambda d: d.period - 1)
 
 
 def sleep():
@@ -204,6 +204,13 @@ ZOO = {
     "gee-exchangeable": gee(COV.Exchangeable),
     "gee-gaussian": gee(COV.Exchangeable, F.Gaussian),
     "gee-ar-grid": gee(lambda: COV.Autoregressive(grid=True)),
+    "gee-stationary": Animal(
+        auto,
+        lambda d: smf.gee(
+            "mpg ~ weight + year", "year", d, cov_struct=COV.Stationary(2, grid=True)
+        ).fit(ctol=1e-9),
+    ),
+    "gee-unstructured": gee(COV.Unstructured, time="visit"),
     "gee-ar-time": gee(lambda: COV.Autoregressive(grid=False), time="period"),
     "gam": gam(F.Gaussian(), pinned_splines),
     "gam-gamma": gam(F.Gamma(L.Log()), pinned_splines),

@@ -10,6 +10,7 @@ from statsmodels.genmod import cov_struct
 from statsmodels.genmod.generalized_estimating_equations import GEE
 
 from cvkit import Folds, ModelInfo
+from cvkit.builtin.statsmodels.correlations import working_correlation
 from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, binary_classes, total_offset
 from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
@@ -23,42 +24,6 @@ from cvkit.kit import (
     solve_symmetric,
     take_rows,
 )
-
-
-class Exchangeable:
-    """Equal correlation within groups. Rows come sorted by group."""
-
-    def __init__(self, groups: Folds, ddof: float) -> None:
-        self._groups, self._ddof = groups, ddof
-
-    def correlation(self, residuals: Array) -> float:
-        sizes, squares = self._groups.sizes, residuals @ residuals
-        products = ((self._groups.sums(residuals) ** 2).sum() - squares) / 2
-        variance = squares / (len(residuals) - self._ddof)
-        return products / variance / (sizes @ (sizes - 1) / 2 - self._ddof)
-
-    def cross_products(self, columns: Array, rho: float) -> Array:
-        """``columns' R^-1 columns``, up to a factor."""
-        totals, shrink = self._groups.sums(columns), rho / (1 + rho * (self._groups.sizes - 1))
-        return columns.T @ columns - totals.T * shrink @ totals
-
-
-class Autoregressive(Exchangeable):
-    """Correlation ``rho`` between neighbouring rows of a group."""
-
-    def correlation(self, residuals: Array) -> float:
-        groups = self._groups
-        products = np.r_[0, residuals[1:] * residuals[:-1]]
-        products[groups.bounds[:-1]] = 0
-        several, sizes = groups.sizes > 1, groups.sizes[groups.sizes > 1]
-        lagged = (groups.sums(products)[several] / (sizes - 1)).sum()
-        return lagged / (groups.sums(residuals**2)[several] / sizes).sum()
-
-    def cross_products(self, columns: Array, rho: float) -> Array:
-        innovations, firsts = columns.copy(), self._groups.bounds[:-1]
-        innovations[1:] -= rho * columns[:-1]
-        innovations[firsts] = columns[firsts] * np.sqrt(1 - rho**2)
-        return innovations.T @ innovations
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,15 +56,12 @@ class Marginal(GLMRows):
         return self.completed(X, estimate)
 
     def _by_arrays(self, X: Array, coefficients: Array) -> Estimate | None:
-        kind = {
-            cov_struct.Exchangeable: Exchangeable,
-            cov_struct.Autoregressive: Autoregressive,
-        }.get(type(self.structure))
         groups = Folds.from_codes(pd.factorize(self.cases["groups"])[0])
-        plain = self.updated and self.weights is None and getattr(self.structure, "grid", True)
-        if kind is None or not plain or groups.sizes.max() == 1:
+        structure = working_correlation(
+            self.structure, groups, self.cases.get("time"), self._ddof(X)
+        )
+        if structure is None or not self.updated or self.weights is not None:
             return None
-        structure = kind(groups, self._ddof(X))
         X, rows, family = take_rows(X, groups.rows), self.take(groups.rows), self.family
         for _ in range(100):
             eta = rows.linear(X, Estimate(coefficients))
