@@ -85,9 +85,9 @@ class Run:
                     return pickle.loads(self.pickled_model)
             return self.study.model
 
-    def predictions(self, kind: Kind, repeat: int) -> Array:
-        """One repeat's held-out predictions, in the order of its ``folds.rows``."""
-        splits, bounds = self.plan.splits(repeat), self.plan.folds.bounds
+    def predictions(self, kind: Kind, splits: slice) -> Array:
+        """Some splits' held-out predictions, in the order of their test rows."""
+        bounds = self.plan.folds.bounds
         return self.outcome.predictions[kind][bounds[splits.start] : bounds[splits.stop]]
 
     @cached_property
@@ -106,7 +106,7 @@ class Run:
     def score(self, at: int, repeat: int) -> Score:
         """One criterion in one repeat, without an interval."""
         scorer, folds = self.study.scorers[at], self.plan.repeats[repeat]
-        predicted, full = self.predictions(scorer.kind, repeat), self.full[at]
+        predicted, full = self.predictions(scorer.kind, self.plan.splits(repeat)), self.full[at]
         losses = adjusted = se = None
         with np.errstate(all="ignore"):
             if scorer.casewise:

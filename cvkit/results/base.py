@@ -191,8 +191,7 @@ class Result(Summarised):
 
     def _held_out(self, kind: Kind) -> Array:
         """In the order of ``_folds.rows``."""
-        splits, bounds = self._splits, self._run.plan.folds.bounds
-        return self._run.outcome.predictions[kind][bounds[splits.start] : bounds[splits.stop]]
+        return self._run.predictions(kind, self._splits)
 
     def _pairs(self) -> tuple[Array, Array, Array]:
         """Observed and predicted means, and their weights."""

@@ -91,9 +91,7 @@ class GLMFolds(FoldSolver):
                 coefficients, converged = self._iterate(folds)
         return self._solution(folds, coefficients, ~converged)
 
-    def _iterate(
-        self, folds: Folds, start: Array | None = None, **options: float
-    ) -> tuple[Array, Array]:
+    def _iterate(self, folds: Folds, start: Array | None = None) -> tuple[Array, Array]:
         rows, X, held = self._rows, self._basis.matrix, folds.held
         downdates, removed = Downdates.with_sums(
             FoldRows(X, held), self._curvature, self._information, self._whitener, self._scores
@@ -115,7 +113,7 @@ class GLMFolds(FoldSolver):
             first_score=-removed if start is None else None,
             skip=downdates.unsafe,
             dispersion=self._precision_scale,
-            tolerance=options.get("tolerance", self._tolerance),
+            tolerance=self._tolerance,
         )
 
     @cached_property
