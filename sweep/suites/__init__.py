@@ -1,0 +1,1 @@
+"""The trials, a module for each kind of model."""
