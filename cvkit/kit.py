@@ -6,6 +6,7 @@ from cvkit.formulas.predictors import Predictors
 from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, split
 from cvkit.frames import Sample, as_floats, as_frame, locate, unknown_column
 from cvkit.matrix.estimator import Estimate, Estimator
+from cvkit.matrix.families import Family
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.model import MatrixModel
 from cvkit.matrix.statsmodels_fits import STOPPED_SHORT, StatsmodelsFit
@@ -41,6 +42,7 @@ __all__ = [
     "Effects",
     "Estimate",
     "Estimator",
+    "Family",
     "FoldRows",
     "Formula",
     "Kind",

@@ -8,10 +8,9 @@ import pandas as pd
 from statsmodels.genmod import families
 
 from cvkit import ModelInfo
-from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, total_offset
 from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
-from cvkit.kit import Array, Basis, Estimate, StatsmodelsFit
+from cvkit.kit import Array, Basis, Estimate, Family, StatsmodelsFit
 
 _FAMILIES = {
     "Logit": families.Binomial(),

@@ -11,7 +11,6 @@ from scipy.linalg import block_diag
 from statsmodels.gam.api import BSplines, CyclicCubicSplines, GLMGam
 
 from cvkit import ModelInfo, UnsupportedModelError
-from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, binary_classes, scale_of, total_offset
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
 from cvkit.kit import (
@@ -20,6 +19,7 @@ from cvkit.kit import (
     Basis,
     Effects,
     Estimate,
+    Family,
     Kind,
     StatsmodelsFit,
     solve_symmetric,

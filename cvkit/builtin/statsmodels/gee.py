@@ -11,7 +11,6 @@ from statsmodels.genmod.generalized_estimating_equations import GEE
 
 from cvkit import Folds, ModelInfo
 from cvkit.builtin.statsmodels.correlations import working_correlation
-from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, binary_classes, total_offset
 from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
 from cvkit.kit import (
@@ -19,6 +18,7 @@ from cvkit.kit import (
     Array,
     Basis,
     Estimate,
+    Family,
     StatsmodelsFit,
     collecting,
     solve_symmetric,

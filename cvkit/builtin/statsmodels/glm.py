@@ -10,7 +10,6 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from cvkit import Design, FoldSolver, ModelInfo
-from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm_folds import GLMFolds
 from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
 from cvkit.builtin.statsmodels.glm_search import GLMSearch
@@ -21,6 +20,7 @@ from cvkit.kit import (
     ColumnSearch,
     Effects,
     Estimate,
+    Family,
     StatsmodelsFit,
     collecting,
     gram,

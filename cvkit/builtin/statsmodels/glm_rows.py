@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.linear_folds import weighted
-from cvkit.kit import Array, Effects, Estimate, Estimator, Kind, Rows
+from cvkit.kit import Array, Effects, Estimate, Estimator, Family, Kind, Rows
 
 
 class Fitted(NamedTuple):

@@ -10,7 +10,6 @@ import pandas as pd
 
 from cvkit import ModelInfo
 from cvkit.builtin.statsmodels import densities
-from cvkit.builtin.statsmodels.families import Family
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, total_offset
 from cvkit.builtin.statsmodels.surface import FLAT, Surface
 from cvkit.kit import (
@@ -19,6 +18,7 @@ from cvkit.kit import (
     Effects,
     Estimate,
     Estimator,
+    Family,
     Kind,
     Optimum,
     StatsmodelsFit,
