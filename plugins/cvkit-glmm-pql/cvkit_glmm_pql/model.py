@@ -47,7 +47,7 @@ class PQL(kit.MixedEstimator):
         return "PQL with AR(1) errors" if "time" in self.sources else "PQL"
 
     def problem(self, basis: Basis, groupings: Sequence[kit.Grouping]) -> kit.Problem:
-        return PQLProblem(basis, groupings, self.outcome, self.family, self.cases.get("time"))
+        return PQLProblem(basis, groupings, self.responses, self.family, self.cases.get("time"))
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         raise ValueError(
@@ -78,7 +78,7 @@ def glmm_pql(
         )
     time = None if correlation is None else correlation.time
     given = {"weights": weights, "offset": offset, "exposure": exposure, "time": time}
-    rows = kit.read_rows(formula, data, kit.Family.of(family), **given)
+    rows = kit.read_rows(formula, data, kit.MixedFamily.of(family), **given)
     if time is not None and len(odd := rows.cases["time"][rows.cases["time"] % 1 != 0]):
         raise ValueError(
             f"The time {time!r} has the value {odd[0]:g}, but AR1 counts whole steps. Rescale "

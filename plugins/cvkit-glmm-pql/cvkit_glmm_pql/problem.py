@@ -29,11 +29,11 @@ class PQLProblem(kit.GeneralisedProblem):
         self,
         basis: Basis,
         groupings: Sequence[kit.Grouping],
-        outcome: kit.Outcome,
-        family: kit.Family,
+        responses: kit.Responses,
+        family: kit.MixedFamily,
         times: Array | None = None,
     ) -> None:
-        super().__init__(basis, groupings, outcome, family)
+        super().__init__(basis, groupings, responses, family)
         innermost = max(groupings, key=lambda each: each.levels)
         self.times, self.clusters = times, innermost.codes
         if times is not None:

@@ -11,14 +11,14 @@ import pandas as pd
 
 from cvkit import Design, FoldSolver, kit
 from cvkit.kit import Array, Basis, Effects, Estimate, Kind
-from cvkit_mixed.engine.design import Grouping
-from cvkit_mixed.families import Family, Outcome
-from cvkit_mixed.fitted import FittedFactor, State
+from cvkit_mixed.engine.grouping import Grouping
+from cvkit_mixed.families import MixedFamily, Responses
+from cvkit_mixed.inference import Inference
 from cvkit_mixed.laplace_problem import LaplaceProblem
 from cvkit_mixed.linear_problem import LinearProblem
 from cvkit_mixed.problems import Problem
-from cvkit_mixed.results import Inference
 from cvkit_mixed.solver import MixedSolver
+from cvkit_mixed.state import FactorEstimate, State
 from cvkit_mixed.terms import RandomFactor
 
 
@@ -41,7 +41,7 @@ class MixedEstimator(kit.Estimator):
     """
 
     factors: tuple[RandomFactor, ...]
-    family: Family
+    family: MixedFamily
     sources: Mapping[str, str | None] = field(default_factory=dict, kw_only=True)
     success: Any = field(default=None, kw_only=True)
     request: Request | None = field(default=None, kw_only=True)
@@ -66,11 +66,11 @@ class MixedEstimator(kit.Estimator):
         """The model on these rows."""
 
     @property
-    def outcome(self) -> Outcome:
+    def responses(self) -> Responses:
         """The cases, with defaults filled in."""
         n = len(self.cases["rows"])
         defaults = {"y": np.nan, "weights": 1.0, "trials": 1.0, "offset": 0.0}
-        return Outcome(**{k: self.cases.get(k, np.full(n, v)) for k, v in defaults.items()})
+        return Responses(**{k: self.cases.get(k, np.full(n, v)) for k, v in defaults.items()})
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         rows, groupings, levels, learned = self.cases["rows"], [], [], []
@@ -83,7 +83,7 @@ class MixedEstimator(kit.Estimator):
             learned.append(states)
         problem = self.problem(basis, groupings)
         fitted = [
-            FittedFactor.of(problem, place, *parts)
+            FactorEstimate.of(problem, place, *parts)
             for place, parts in enumerate(zip(self.factors, levels, learned, strict=True))
         ]
         fits, direction = problem.full.fits, problem.diverging()
@@ -116,7 +116,7 @@ class MixedEstimator(kit.Estimator):
         if kind == "log_density" and effects.random_effects and self.family.is_gaussian:
             variance += state.problem.uncertainty(places, columns)
         spread = variance if variance.any() else None
-        return self.family.predict(kind, eta, spread, self.outcome, state.scale)
+        return self.family.predict(kind, eta, spread, self.responses, state.scale)
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
@@ -193,7 +193,7 @@ class Linear(MixedEstimator):
         return "REML" if self.reml else "ML"
 
     def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
-        return LinearProblem(basis, groupings, self.outcome, self.reml)
+        return LinearProblem(basis, groupings, self.responses, self.reml)
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float | None:
         if self.reml:  # restricted likelihoods of different fixed effects cannot be compared
@@ -213,4 +213,4 @@ class Laplace(MixedEstimator):
         return "Laplace"
 
     def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
-        return LaplaceProblem(basis, groupings, self.outcome, self.family)
+        return LaplaceProblem(basis, groupings, self.responses, self.family)

@@ -7,7 +7,7 @@ from scipy.special import gammaln, xlogy
 
 from cvkit.kit import Array, Kind, Rows
 from cvkit_mixed.engine import links
-from cvkit_mixed.engine.quadrature import average_height, average_mean
+from cvkit_mixed.engine.quadrature import average_mean, log_marginal_likelihood
 
 _LIKELIHOODS: dict[tuple[str, str], type[links.Likelihood]] = {
     ("Binomial", "Logit"): links.Logit,
@@ -17,7 +17,7 @@ _LIKELIHOODS: dict[tuple[str, str], type[links.Likelihood]] = {
 }
 
 
-class Outcome(NamedTuple):
+class Responses(NamedTuple):
     """What a model knows of each row besides its predictors.
 
     Attributes:
@@ -32,19 +32,19 @@ class Outcome(NamedTuple):
     trials: Array
     offset: Array
 
-    def take(self, rows: Rows) -> "Outcome":
+    def take(self, rows: Rows) -> "Responses":
         """Some of the rows."""
-        return Outcome(*(each[rows] for each in self))
+        return Responses(*(each[rows] for each in self))
 
 
-class Family(NamedTuple):
+class MixedFamily(NamedTuple):
     """A family and link, by the names of their statsmodels classes."""
 
     name: str = "Gaussian"
     link: str = "Identity"
 
     @classmethod
-    def of(cls, family: Any) -> "Family":
+    def of(cls, family: Any) -> "MixedFamily":
         """From a statsmodels family, which must be binomial or Poisson."""
         if isinstance(family, type):
             family = family()
@@ -76,8 +76,8 @@ class Family(NamedTuple):
         """Whether a prediction changes when it is averaged over an effect."""
         return kind == "log_density" or not self.is_gaussian
 
-    def log_constant(self, rows: Outcome) -> Array:
-        """What turns ``trials * Likelihood.height`` into a log probability."""
+    def log_constant(self, rows: Responses) -> Array:
+        """What turns ``trials * Likelihood.log_likelihood`` into a log probability."""
         if self.name == "Poisson":
             return -gammaln(rows.y + 1)
         successes = rows.y * rows.trials
@@ -93,7 +93,7 @@ class Family(NamedTuple):
         return average_mean(self.likelihood, eta, variance)
 
     def predict(
-        self, kind: Kind, eta: Array, variance: Array | None, rows: Outcome, scale: Array | float
+        self, kind: Kind, eta: Array, variance: Array | None, rows: Responses, scale: Array | float
     ) -> Array:
         """One kind of prediction. Every array broadcasts to ``eta``.
 
@@ -109,7 +109,7 @@ class Family(NamedTuple):
         mean = self.mean(eta, variance)
         return self._deviance(mean, rows) if kind == "deviance" else mean
 
-    def _deviance(self, mean: Array, rows: Outcome) -> Array:
+    def _deviance(self, mean: Array, rows: Responses) -> Array:
         y = rows.y
         if self.is_gaussian:
             return (y - mean) ** 2
@@ -120,15 +120,17 @@ class Family(NamedTuple):
         return 2 * rows.trials * (saturated - y * np.log(mean) - (1 - y) * np.log1p(-mean))
 
     def _log_density(
-        self, eta: Array, variance: Array | None, rows: Outcome, scale: Array | float
+        self, eta: Array, variance: Array | None, rows: Responses, scale: Array | float
     ) -> Array:
         if self.is_gaussian:
             total = scale / rows.weights + (0 if variance is None else variance)
             return -((rows.y - eta) ** 2 / total + np.log(2 * np.pi * total)) / 2
         if variance is None:
-            return rows.trials * self.likelihood(eta, rows.y).height + self.log_constant(rows)
+            return rows.trials * self.likelihood(eta, rows.y).log_likelihood + self.log_constant(
+                rows
+            )
         binary = (rows.trials == 1) & (rows.y == rows.y.astype(bool))
         if self.name == "Binomial" and binary.all():  # the mean is the whole distribution
             return -self._deviance(self.mean(eta, variance), rows) / 2
         arrays = np.broadcast_arrays(eta, variance, rows.y, rows.trials)
-        return average_height(self.likelihood, *arrays) + self.log_constant(rows)
+        return log_marginal_likelihood(self.likelihood, *arrays) + self.log_constant(rows)

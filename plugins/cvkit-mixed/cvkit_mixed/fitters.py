@@ -3,7 +3,7 @@
 from typing import Any
 
 from cvkit_mixed.estimator import Laplace, Linear
-from cvkit_mixed.families import Family
+from cvkit_mixed.families import MixedFamily
 from cvkit_mixed.model import read_rows
 from cvkit_mixed.results import MixedResults
 
@@ -23,7 +23,7 @@ def lmm(
     """
     if reml not in (True, False):
         raise TypeError(f"reml={reml!r} is neither True nor False. For a family, use glmm().")
-    rows = read_rows(formula, data, Family(), weights=weights, offset=offset)
+    rows = read_rows(formula, data, MixedFamily(), weights=weights, offset=offset)
     return MixedResults(rows.model(Linear, reml=bool(reml)))
 
 
@@ -50,4 +50,4 @@ def glmm(
         exposure: Likewise; its logarithm is added.
     """
     given = {"weights": weights, "offset": offset, "exposure": exposure}
-    return MixedResults(read_rows(formula, data, Family.of(family), **given).model(Laplace))
+    return MixedResults(read_rows(formula, data, MixedFamily.of(family), **given).model(Laplace))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvkit.kit import Array, Basis
-from cvkit_mixed.engine.design import Grouping
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.laplace import Observations
-from cvkit_mixed.families import Family, Outcome
+from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.problems import Problem
 
 # A standardised coefficient with a larger variance than this is running off to infinity.
@@ -23,17 +23,17 @@ class GeneralisedProblem(Problem):
     """
 
     def __init__(
-        self, basis: Basis, groupings: Sequence[Grouping], outcome: Outcome, family: Family
+        self, basis: Basis, groupings: Sequence[Grouping], responses: Responses, family: MixedFamily
     ) -> None:
-        super().__init__(basis, groupings, outcome, family)
-        y, offset = outcome.y[:, None], outcome.offset[:, None]
+        super().__init__(basis, groupings, responses, family)
+        y, offset = responses.y[:, None], responses.offset[:, None]
         if not y.any() or (family.name == "Binomial" and (y == 1).all()):
             raise ValueError(
                 f"The response is {y[0, 0]:g} in every row, so no coefficient has a finite "
                 "estimate. Check how it is coded, or stratify the folds."
             )
         self.rows = Observations(self.X, y, offset if offset.any() else None, family.likelihood)
-        self.weights = outcome.weights[:, None]
+        self.weights = responses.weights[:, None]
 
     @staticmethod
     def is_bounded(total_variance: Array) -> Array:

@@ -1,16 +1,20 @@
 """Building blocks for plugins that estimate mixed models in another way."""
 
 from cvkit_mixed.engine.bfgs import Start
-from cvkit_mixed.engine.design import Grouping, RandomDesign
+from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.laplace import fit_glm
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, LinearSolution
 from cvkit_mixed.engine.search import Evaluate, Objective, lifted, search
 from cvkit_mixed.estimator import MixedEstimator
-from cvkit_mixed.families import Family, Outcome
+from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.generalised_problem import GeneralisedProblem
 from cvkit_mixed.model import read_rows
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
 from cvkit_mixed.results import MixedResults
+
+# The names that these classes had in version 0.1.0.
+Family, Outcome = MixedFamily, Responses
 
 __all__ = [
     "CrossProducts",
@@ -23,11 +27,13 @@ __all__ = [
     "LinearObjective",
     "LinearSolution",
     "MixedEstimator",
+    "MixedFamily",
     "MixedResults",
     "Objective",
     "Outcome",
     "Problem",
     "RandomDesign",
+    "Responses",
     "Start",
     "fit_glm",
     "lifted",

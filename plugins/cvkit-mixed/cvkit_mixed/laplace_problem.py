@@ -60,11 +60,11 @@ class LaplaceProblem(GeneralisedProblem):
                 "The likelihood overflows at every start, so the model cannot be fitted. "
                 "Check the size of the response, the weights and the offset."
             )
-        repeats = self.outcome.weights / self.outcome.trials
-        height = repeats @ self.family.log_constant(self.outcome) - minima.deviance[0] / 2
+        repeats = self.responses.weights / self.responses.trials
+        log_likelihood = repeats @ self.family.log_constant(self.responses) - minima.deviance[0] / 2
         values, vectors = np.linalg.eigh(information)
         conditional = vectors / np.maximum(values, 1e-16) @ vectors.T
-        return FullFit(self._fits(minima, modes, minima.converged), conditional, height)
+        return FullFit(self._fits(minima, modes, minima.converged), conditional, log_likelihood)
 
     def covariance(self) -> Array:
         """From the Hessian in all parameters, so it allows for the estimated variances."""
@@ -113,10 +113,10 @@ class LaplaceProblem(GeneralisedProblem):
         start, every = np.tile(parameters, (m, 1)), np.arange(m)
 
         # Each fold starts from the full Hessian, less the information in the rows it lacks.
-        share = 1 - folds.held.sizes[:, None, None] / self.n
-        hessians = hessian * share
+        fraction = 1 - folds.held.sizes[:, None, None] / self.n
+        hessians = hessian * fraction
         own = objective.information(objective.modes(start, every, tolerance=np.inf))
-        hessians[:, k:, k:] += 2 * (own - information * share)
+        hessians[:, k:, k:] += 2 * (own - information * fraction)
         minima = search(objective, Start(start, positive_inverse(hessians)))
         bounded = self.is_bounded(2 * diagonals(minima.inverse)[:, k:].sum(axis=1))
         modes = objective.modes(minima.parameters, every)

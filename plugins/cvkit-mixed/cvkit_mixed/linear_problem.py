@@ -9,7 +9,8 @@ import numpy as np
 from cvkit import Folds
 from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.bfgs import Minima, Start
-from cvkit_mixed.engine.design import Grouping, RandomDesign
+from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, Profile
 from cvkit_mixed.engine.pooled import Pool, PooledObjective, touched_levels
 from cvkit_mixed.engine.search import (
@@ -21,7 +22,7 @@ from cvkit_mixed.engine.search import (
     search,
 )
 from cvkit_mixed.engine.system import factorise
-from cvkit_mixed.families import Family, Outcome
+from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
 
 _MOST_POOLED_CELLS = 2**23
@@ -31,13 +32,13 @@ class LinearProblem(Problem):
     """It fits the residuals of least squares, whose cross-products keep more digits."""
 
     def __init__(
-        self, basis: Basis, groupings: Sequence[Grouping], outcome: Outcome, reml: bool
+        self, basis: Basis, groupings: Sequence[Grouping], responses: Responses, reml: bool
     ) -> None:
-        super().__init__(basis, groupings, outcome, Family())
+        super().__init__(basis, groupings, responses, MixedFamily())
         self.reml = reml
-        self.unit_weight = outcome.weights.mean()
-        self._weights = outcome.weights[:, None] / self.unit_weight
-        target = outcome.y - outcome.offset
+        self.unit_weight = responses.weights.mean()
+        self._weights = responses.weights[:, None] / self.unit_weight
+        target = responses.y - responses.offset
         self._origin = target @ self.X / self.n
         self._response = (target - self.X @ self._origin)[:, None]
         if not abs(self._response).max() > 1e-12 * abs(target).max():

@@ -10,7 +10,7 @@ from scipy import sparse
 from cvkit import ModelInfo, kit, note
 from cvkit.kit import Array
 from cvkit_mixed.estimator import Linear
-from cvkit_mixed.families import Family
+from cvkit_mixed.families import MixedFamily
 from cvkit_mixed.model import MixedModel
 from cvkit_mixed.terms import RandomFactor, StoredColumns, level_keys
 
@@ -35,7 +35,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
         return None
 
     cases = {"y": np.array(model.endog, dtype=float), "rows": np.arange(len(model.endog))}
-    estimator = Linear(cases, factors, Family(), result.method == "REML")
+    estimator = Linear(cases, factors, MixedFamily(), result.method == "REML")
     estimate = kit.Estimate(np.asarray(result.fe_params, dtype=float))
 
     def stopped_short() -> str | None:

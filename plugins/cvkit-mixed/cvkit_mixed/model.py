@@ -11,7 +11,7 @@ import pandas as pd
 from cvkit import ModelInfo, kit
 from cvkit.kit import Array
 from cvkit_mixed.estimator import MixedEstimator, per_row
-from cvkit_mixed.families import Family
+from cvkit_mixed.families import MixedFamily
 from cvkit_mixed.terms import (
     FormulaColumns,
     RandomFactor,
@@ -83,7 +83,7 @@ class Rows(NamedTuple):
     response: str
     predictors: kit.Predictors
     factors: tuple[RandomFactor, ...]
-    family: Family
+    family: MixedFamily
     cases: dict[str, Array]
     sources: dict[str, str | None]
     classes: tuple[Any, ...] | None
@@ -99,7 +99,7 @@ class Rows(NamedTuple):
         )
 
 
-def read_rows(formula: str, data: Any, family: Family, **per_row_values: Any) -> Rows:
+def read_rows(formula: str, data: Any, family: MixedFamily, **per_row_values: Any) -> Rows:
     """Evaluate a mixed-model formula, leaving out the rows in which anything is missing.
 
     Args:
@@ -177,7 +177,7 @@ def _present(values: Array, names: Any, index: pd.Index) -> Array:
 
 
 def _response(
-    code: str, sample: kit.Sample, family: Family
+    code: str, sample: kit.Sample, family: MixedFamily
 ) -> tuple[str, Array, tuple[Any, ...] | None]:
     """Its name, its one or two columns of numbers, and the labels of 0 and 1 if it has any."""
     paired = re.fullmatch(r"cbind\((.*)\)", code)
@@ -220,7 +220,7 @@ def _evaluated(code: str, sample: kit.Sample) -> pd.Series:
 
 
 def _cases(
-    response: str, y: Array, family: Family, values: Mapping[str, Array]
+    response: str, y: Array, family: MixedFamily, values: Mapping[str, Array]
 ) -> dict[str, Array]:
     def require(holds: Array, name: str, shown: Array, advice: str) -> None:
         if not holds.all():

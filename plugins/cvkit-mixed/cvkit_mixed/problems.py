@@ -9,9 +9,10 @@ import numpy as np
 
 from cvkit import Folds
 from cvkit.kit import Array, Basis
-from cvkit_mixed.engine.design import Grouping, RandomDesign, standardiser
+from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.grouping import Grouping, standardiser
 from cvkit_mixed.engine.search import BATCH_CELLS
-from cvkit_mixed.families import Family, Outcome
+from cvkit_mixed.families import MixedFamily, Responses
 
 
 class Fits(NamedTuple):
@@ -71,10 +72,10 @@ class Problem(ABC):
     unit_weight = 1.0
 
     def __init__(
-        self, basis: Basis, groupings: Sequence[Grouping], outcome: Outcome, family: Family
+        self, basis: Basis, groupings: Sequence[Grouping], responses: Responses, family: MixedFamily
     ) -> None:
         X = basis.matrix
-        self.outcome, self.family, self.n = outcome, family, len(X)
+        self.responses, self.family, self.n = responses, family, len(X)
         for each in groupings:
             self._check_levels(each)
         self.design = RandomDesign(groupings)

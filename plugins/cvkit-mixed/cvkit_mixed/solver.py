@@ -8,10 +8,10 @@ import numpy as np
 
 from cvkit import Folds, FoldSolver, Solution, kit
 from cvkit.kit import Array, Kind, NewGroups, Rows
-from cvkit_mixed.engine.design import Grouping
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.problems import Fits, Problem, subset
 
-_LEAST_SHARE = 1e-6  # of any direction of the design that a training set must keep
+_LEAST_FRACTION = 1e-6  # of any direction of the design that a training set must keep
 
 
 class _Moments(NamedTuple):
@@ -89,10 +89,10 @@ class MixedSolver(FoldSolver):
         for matrix in matrices:
             # The leverage that a split holds out bounds its share of any one direction.
             leverage = np.einsum("np,np->n", *[matrix[held.rows]] * 2) / problem.n
-            for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_SHARE).tolist():
+            for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_FRACTION).tolist():
                 part = matrix[held.test(split)]
                 unfit[split] |= (
-                    np.linalg.eigvalsh(part.T @ part)[-1] > (1 - _LEAST_SHARE) * problem.n
+                    np.linalg.eigvalsh(part.T @ part)[-1] > (1 - _LEAST_FRACTION) * problem.n
                 )
         return unfit
 
@@ -105,8 +105,8 @@ class MixedSolver(FoldSolver):
         return self._moments(np.full(self.problem.n, 1 / self.problem.n))
 
     def _moments(self, weights: Array) -> _Moments:
-        problem, outcome = self.problem, self.problem.outcome
-        residuals = outcome.y - outcome.offset - problem.X @ problem.full.fits.coefficients[0]
+        problem, responses = self.problem, self.problem.responses
+        residuals = responses.y - responses.offset - problem.X @ problem.full.fits.coefficients[0]
         joined = np.column_stack([problem.X, residuals])
         if not self.random_effects:
             return _Moments(kit.gram(joined, weights), None, None)
@@ -168,7 +168,7 @@ class _Batch:
     def _finish(
         self, kind: Kind, eta: Array, splits: Array, rows: Rows, uncertainty: Array | None
     ) -> Array:
-        problem, outcome = self._problem, self._problem.outcome.take(rows)
+        problem, responses = self._problem, self._problem.responses.take(rows)
         scale, variance = self._fits.scale[splits], None
         with np.errstate(all="ignore"):  # a declined split may hold anything
             if uncertainty is not None:  # for a level not seen, it holds the level's whole variance
@@ -176,8 +176,10 @@ class _Batch:
                 variance = uncertainty * scale - (0 if unseen is None else unseen)
             elif self._solver.averages and problem.family.needs_variance(kind):
                 variance = self._variance(splits, rows)
-            eta += outcome.offset
-            return problem.family.predict(kind, eta, variance, outcome, scale * problem.unit_weight)
+            eta += responses.offset
+            return problem.family.predict(
+                kind, eta, variance, responses, scale * problem.unit_weight
+            )
 
     def _variance(self, splits: Array, rows: Rows) -> Array | None:
         """The variance of the effects that each split does not use for each row, if any."""
@@ -203,6 +205,6 @@ class _Batch:
         error = np.einsum("mi,mi->m", combination @ moments.fixed, combination)
         if self._solver.random_effects:
             effects = self._fits.effects()[:, 0]
-            pulled = (moments.random @ effects.T).T - 2 * combination @ moments.mixed
-            error += np.einsum("mq,mq->m", pulled, effects)
+            products = (moments.random @ effects.T).T - 2 * combination @ moments.mixed
+            error += np.einsum("mq,mq->m", products, effects)
         return error

@@ -9,7 +9,7 @@ from cvkit.kit import Array
 
 _MOST_EVALUATIONS = 400
 _LONGEST_STEP = 1.5
-_SHORT_STEP = 0.02  # in standard errors; below it, slopes are more exact than heights
+_SHORT_STEP = 0.02  # in standard errors; below it, slopes are more exact than deviances
 
 
 class Start(NamedTuple):
@@ -44,11 +44,11 @@ def descend(
     """
     m = len(start.parameters)
     point, inverse = start.parameters.copy(), start.inverse.copy()
-    height, slope = evaluate(point, np.arange(m))
+    deviance, slope = evaluate(point, np.arange(m))
     converged = np.zeros(m, dtype=bool)
     damping, rates = np.ones(m), np.ones((2, m))
     last_size = np.full(m, np.nan)
-    live = np.flatnonzero(np.isfinite(height) & np.isfinite(slope).all(axis=1))
+    live = np.flatnonzero(np.isfinite(deviance) & np.isfinite(slope).all(axis=1))
     for _ in range(_MOST_EVALUATIONS):
         step = -np.einsum("mij,mj->mi", inverse[live], slope[live])
         fall = -_dot(step, slope[live])
@@ -60,7 +60,7 @@ def descend(
         last_size[live] = size
         done = size * np.maximum(rates[:, live].max(axis=0), 0.01) < tolerance
         point[live[done]] += step[done]
-        height[live[done]] -= fall[done] / 2
+        deviance[live[done]] -= fall[done] / 2
         stalled = damping[live] < 1e-8  # rounding hides whatever descent is left
         converged[live] = done | (stalled & (size < 1e-3))
         going = ~done & ~stalled
@@ -69,30 +69,30 @@ def descend(
             break
 
         step *= (damping[live] * np.minimum(1, _LONGEST_STEP / abs(step).max(axis=1)))[:, None]
-        new_height, new_slope = evaluate(point[live] + step, live)
+        new_deviance, new_slope = evaluate(point[live] + step, live)
         before, after = _dot(step, slope[live]), _dot(step, new_slope)
-        rise = new_height - height[live]
+        rise = new_deviance - deviance[live]
         short = (-before < 2 * _SHORT_STEP**2) & (abs(rise) < 0.01)
         rise = np.where(short, (before + after) / 2, rise)
         taken = (rise < 1e-4 * before) & np.isfinite(after)
-        # The minimum of the parabola through both heights and the first slope.
+        # The minimum of the parabola through both deviances and the first slope.
         shrink = np.clip(np.nan_to_num(-before / (2 * (rise - before))), 0.1, 0.5)
         damping[live] = np.where(taken, 1, damping[live] * shrink)
 
         moved = live[taken]
         inverse[moved] = _updated(inverse[moved], step[taken], new_slope[taken] - slope[moved])
         point[moved] += step[taken]
-        height[moved], slope[moved] = new_height[taken], new_slope[taken]
-    return Minima(point, inverse, height, converged)
+        deviance[moved], slope[moved] = new_deviance[taken], new_slope[taken]
+    return Minima(point, inverse, deviance, converged)
 
 
 def _updated(inverse: Array, step: Array, change: Array) -> Array:
     """The BFGS update. Where the deviance is concave, the next step along this one is longer."""
     curvature = _dot(step, change)
-    pulled = np.einsum("mij,mj->mi", inverse, change)
+    mapped = np.einsum("mij,mj->mi", inverse, change)
     squared = step[:, :, None] * step[:, None, :]
-    mixed = pulled[:, :, None] * step[:, None, :]
-    stretch = 1 + _dot(change, pulled) / curvature
+    mixed = mapped[:, :, None] * step[:, None, :]
+    stretch = 1 + _dot(change, mapped) / curvature
     update = (stretch[:, None, None] * squared - mixed - mixed.mT) / curvature[:, None, None]
     if (concave := ~(curvature > 1e-12 * np.sqrt(_dot(step, step) * _dot(change, change)))).any():
         held = np.linalg.pinv(inverse[concave], hermitian=True)

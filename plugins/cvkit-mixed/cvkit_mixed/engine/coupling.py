@@ -2,25 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from cvkit.kit import Array, blocks
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.stacks import diagonals
-
-if TYPE_CHECKING:
-    from cvkit_mixed.engine.design import Grouping
 
 MOST_CROSSED_EFFECTS = 5_000
 _MOST_PAIRS = 2**24
 _FLOPS_PER_PAIR = 150  # what BLAS does in the time of one indexed product
 
 
-def pack_remainder(
-    leader: "Grouping", others: Sequence["Grouping"]
-) -> tuple[list[Array], int, int]:
+def pack_remainder(leader: Grouping, others: Sequence[Grouping]) -> tuple[list[Array], int, int]:
     """Share the other factors' effects among bins of equal size that no row connects.
 
     Returns:
@@ -118,8 +113,8 @@ class Coupling:
         m, r = len(left), self.bin_size
         total = np.zeros((m, self.bins, r, r))
         if self._dense:
-            for place, entries, cells, height in self._panels:
-                ours, theirs = (self._panel(v, entries, cells, height) for v in (left, right))
+            for place, entries, cells, n_rows in self._panels:
+                ours, theirs = (self._panel(v, entries, cells, n_rows) for v in (left, right))
                 total[:, place] += ours.mT @ theirs
             return total.reshape(-1, r, r)
         first, second, cells = self._pairs
@@ -138,8 +133,8 @@ class Coupling:
         matrices = matrices.reshape(m, self.bins, self.bin_size, self.bin_size)
         projected = np.empty(values.shape)
         if self._dense:
-            for place, entries, cells, height in self._panels:
-                whole = self._panel(values, entries, cells, height) @ matrices[:, place]
+            for place, entries, cells, n_rows in self._panels:
+                whole = self._panel(values, entries, cells, n_rows) @ matrices[:, place]
                 projected[..., entries] = whole.reshape(m, q, -1).take(cells, axis=-1)
             return projected
         _, second, cells = self._pairs
@@ -166,7 +161,7 @@ class Coupling:
 
     @cached_property
     def _panels(self) -> list[tuple[int, Array | slice, Array, int]]:
-        """Runs of levels small enough to hold dense: bin, entries, their cells, and height."""
+        """Runs of levels small enough to hold dense: bin, entries, their cells, and n_rows."""
         panels: list[tuple[int, Array | slice, Array, int]] = []
         bin_of, column = np.divmod(self.slot, self.bin_size)
         for place in range(self.bins):
@@ -179,9 +174,9 @@ class Coupling:
                 panels.append((place, entries, cells, run.stop - run.start))
         return panels
 
-    def _panel(self, values: Array, entries: Array | slice, cells: Array, height: int) -> Array:
+    def _panel(self, values: Array, entries: Array | slice, cells: Array, n_rows: int) -> Array:
         panel = values[..., entries]
-        if len(cells) < height * self.bin_size:  # else the factors are fully crossed
-            panel = np.zeros((*values.shape[:2], height * self.bin_size))
+        if len(cells) < n_rows * self.bin_size:  # else the factors are fully crossed
+            panel = np.zeros((*values.shape[:2], n_rows * self.bin_size))
             panel[..., cells] = values[..., entries]
         return panel.reshape(len(values), -1, self.bin_size)

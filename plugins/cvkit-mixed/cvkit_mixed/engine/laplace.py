@@ -67,10 +67,12 @@ def fit_glm(rows: Observations, weights: Array, start: Array | None = None) -> A
             score = (weights * point.score).T @ X
             step = np.nan_to_num(_solve(weighted_grams(X, weights * point.curvature), score))
             if _largest(X @ step.T, used) > _SAFE_STEP:
-                height = _total(weights, point.height)
+                before = _total(weights, point.log_likelihood)
                 for _ in range(40):
                     trial = rows.likelihood(rows.predictor(coefficients + step), y)
-                    if not (worse := ~(_total(weights, trial.height) >= height - 1e-9)).any():
+                    if not (
+                        worse := ~(_total(weights, trial.log_likelihood) >= before - 1e-9)
+                    ).any():
                         break
                     step[worse] /= 2
             coefficients += step
@@ -168,12 +170,14 @@ class LaplaceObjective(Objective):
     ) -> None:
         """Halve, in place, each step that does not raise the penalised likelihood."""
 
-        def height(point: Likelihood, spherical: Array) -> Array:
-            return _total(self._weights, point.height) - (spherical**2).sum(axis=(1, 2)) / 2
+        def penalised(point: Likelihood, spherical: Array) -> Array:
+            return _total(self._weights, point.log_likelihood) - (spherical**2).sum(axis=(1, 2)) / 2
 
-        before = height(point, spherical)
+        before = penalised(point, spherical)
         for _ in range(40):
-            worse = height(self.rows.likelihood(eta + change, self._y), spherical + step) < before
+            worse = (
+                penalised(self.rows.likelihood(eta + change, self._y), spherical + step) < before
+            )
             worse &= abs(change * self._used).max(axis=0) > _SAFE_STEP
             if not worse.any():
                 break
@@ -192,26 +196,28 @@ class LaplaceObjective(Objective):
         weight, expected = self._expected(modes)
         observed, point = modes.system, modes.point
 
-        # The pull of log det M on each predictor, directly and then through the modes.
-        pull = expected.variances()
-        pull *= weight
-        pull *= point.weight_slope
-        adjoint = observed.solve(observed.to_spherical(design.totals(pull)))
+        # The gradient of log det M in each linear predictor, directly and then through the modes.
+        in_eta = expected.variances()
+        in_eta *= weight
+        in_eta *= point.weight_slope
+        adjoint = observed.solve(observed.to_spherical(design.totals(in_eta)))
         # The last Newton step enters as a correction, which spares a pass over the rows.
         score = modes.score - modes.curvature * modes.change
         deviance = (
-            -2 * _total(self._weights, point.height)
-            + _total(pull - modes.score - score, modes.change)
+            -2 * _total(self._weights, point.log_likelihood)
+            + _total(in_eta - modes.score - score, modes.change)
             + (modes.spherical**2).sum(axis=(1, 2))
             + expected.log_determinant
         )
-        pull -= modes.curvature * design.on_rows(observed.to_effects(adjoint))
-        pull -= 2 * score
+        in_eta -= modes.curvature * design.on_rows(observed.to_effects(adjoint))
+        in_eta -= 2 * score
 
-        left = np.hstack([design.totals(pull), design.totals(score)])
+        left = np.hstack([design.totals(in_eta), design.totals(score)])
         through_rows = design.outer(left, np.hstack([modes.spherical, adjoint]))
         roots = [own + rest for own, rest in zip(expected.gradient(), through_rows, strict=True)]
-        return deviance, np.hstack([design.pull_back(roots, parameters), pull.T @ self.rows.X])
+        return deviance, np.hstack(
+            [design.parameter_gradient(roots, parameters), in_eta.T @ self.rows.X]
+        )
 
     def information(self, modes: Modes) -> Array:
         """The information on ``beta`` with the covariance held fixed, for the latest modes."""

@@ -151,7 +151,9 @@ class LinearSolution:
             spherical = residual @ self._spherical / profile.scale[:, None, None]
             left = residual @ self._mixed - system.multiply(self.effects)
         parts = zip(system.gradient(), system.design.outer(left, spherical), strict=True)
-        return system.design.pull_back([own - 2 * fit for own, fit in parts], self._parameters)
+        return system.design.parameter_gradient(
+            [own - 2 * fit for own, fit in parts], self._parameters
+        )
 
 
 def eliminate(system: System, products: CrossProducts) -> tuple[Array, Array]:

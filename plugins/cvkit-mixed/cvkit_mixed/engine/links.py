@@ -33,7 +33,7 @@ class Likelihood(ABC):
 
     @property
     @abstractmethod
-    def height(self) -> Array:
+    def log_likelihood(self) -> Array:
         """The log-likelihood, less the terms in ``y`` alone."""
 
     @property
@@ -69,7 +69,7 @@ class PoissonLog(Likelihood):
         return np.log(mean)
 
     @property
-    def height(self) -> Array:
+    def log_likelihood(self) -> Array:
         return self.y * self.eta - self.mean
 
     @property
@@ -94,7 +94,7 @@ class Logit(Likelihood):
         return special.logit(mean)
 
     @property
-    def height(self) -> Array:
+    def log_likelihood(self) -> Array:
         return np.log(self.mean) + (self.y - 1) * self.eta
 
     @property
@@ -121,7 +121,7 @@ class _Threshold(Likelihood):
         return np.exp(log_density - self._log_success), np.exp(log_density - self._log_failure)
 
     @property
-    def height(self) -> Array:
+    def log_likelihood(self) -> Array:
         return self.y * self._log_success + (1 - self.y) * self._log_failure
 
     @property

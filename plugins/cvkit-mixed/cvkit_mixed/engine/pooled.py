@@ -90,7 +90,9 @@ class Pool:
 
         def gradient(weights: Array) -> Array:
             spread = (weights[:, 1:] @ -self.outer.T).reshape(shared.inverse.shape)
-            return self.design.pull_back([shared.gradient(spread, self.multiplicity)], parameters)
+            return self.design.parameter_gradient(
+                [shared.gradient(spread, self.multiplicity)], parameters
+            )
 
         return np.column_stack([shared.log_determinants @ self.multiplicity, quadratic]), gradient
 
@@ -160,10 +162,10 @@ class PooledObjective(Objective):
         sums, shared_gradient = self._pool.sums(parameters)
         own, profile = self._solve(parameters, sums, folds)
         sensitivity = profile.sensitivity
-        pulled = (sensitivity @ mixed.reshape(*mixed.shape[:2], -1)).reshape(mixed.shape)
-        in_root = own.gradient(np.einsum("miag,mibg->mabg", mixed * signs, pulled), signs)
+        weighted = (sensitivity @ mixed.reshape(*mixed.shape[:2], -1)).reshape(mixed.shape)
+        in_root = own.gradient(np.einsum("miag,mibg->mabg", mixed * signs, weighted), signs)
         weights = np.column_stack([np.ones(len(folds)), -sensitivity.reshape(len(folds), -1)])
-        gradient = shared_gradient(weights) + self.design.pull_back([in_root], parameters)
+        gradient = shared_gradient(weights) + self.design.parameter_gradient([in_root], parameters)
         return sums[:, 0] + own.log_determinants @ signs + profile.deviance, gradient
 
     def solution(self, parameters: Array) -> "PooledSolution":

@@ -42,33 +42,35 @@ def _over_effect(likelihood: type[Likelihood], eta: Array, deviation: Array) -> 
     # A rare event owes most of its probability to effects one deviation out.
     count = int((_REACH + widest) / spacing)
     nodes = spacing * np.arange(-count, count + 1)
-    shares = special.softmax(-(nodes**2) / 2)
+    weights = special.softmax(-(nodes**2) / 2)
     total = np.zeros(eta.shape)
     if likelihood is not Logit:
-        for node, share in zip(nodes, shares, strict=True):
-            total += share * likelihood(eta + node * deviation).mean
+        for node, weight in zip(nodes, weights, strict=True):
+            total += weight * likelihood(eta + node * deviation).mean
         return total
     odds_against, term = np.exp(-np.maximum(eta, -600)), np.empty(eta.shape)
-    for node, share in zip(nodes, shares, strict=True):  # one exponential serves every node
+    for node, weight in zip(nodes, weights, strict=True):  # one exponential serves every node
         np.multiply(odds_against, np.exp(-node * deviation), out=term)
         term += 1
-        total += np.divide(share, term, out=term)
+        total += np.divide(weight, term, out=term)
     return total
 
 
 def _over_threshold(likelihood: type[Likelihood], eta: Array, deviation: Array) -> Array:
-    """The chance that ``eta`` plus the effect passes a threshold with the link's distribution."""
+    """The probability that ``eta`` plus the effect passes a threshold with the link's distribution."""
     nodes = np.arange(-1.5 * _DIGITS, 1.5 * _DIGITS, 1.6 * np.pi * _strip(likelihood) / _DIGITS)
     failure = likelihood(nodes, 0.0)
-    density = -failure.score * np.exp(failure.height)
+    density = -failure.score * np.exp(failure.log_likelihood)
     pairs = zip(nodes, density / density.sum(), strict=True)
-    return np.sum([share * special.ndtr((eta - node) / deviation) for node, share in pairs], axis=0)
+    return np.sum(
+        [weight * special.ndtr((eta - node) / deviation) for node, weight in pairs], axis=0
+    )
 
 
-def average_height(
+def log_marginal_likelihood(
     likelihood: type[Likelihood], eta: Array, variance: Array, y: Array, trials: Array
 ) -> Array:
-    """``log E exp(trials * height)``, for arrays of one shape.
+    """``log E exp(trials * log_likelihood)``, for arrays of one shape.
 
     A large count makes the integrand far narrower than the effect's density, so the nodes are
     spread between the points where each row's own integrand has died away.
@@ -77,7 +79,7 @@ def average_height(
 
     def at(x: Array) -> tuple[Likelihood, Array]:
         point = likelihood(eta + deviation * x, y)
-        return point, trials * point.height - x * x / 2
+        return point, trials * point.log_likelihood - x * x / 2
 
     def slope(point: Likelihood, x: Array) -> Array:
         return trials * deviation * point.score - x
@@ -96,14 +98,14 @@ def average_height(
         # The logarithm is concave, so Newton's steps close in on each end from outside.
         end = mode + side * np.minimum(_REACH / np.sqrt(curvature), 3 / (deviation + 1e-9))
         for _ in range(8):
-            point, height = at(end)
-            end = end - (height - peak + _DIGITS) / slope(point, end)
+            point, log_integrand = at(end)
+            end = end - (log_integrand - peak + _DIGITS) / slope(point, end)
             end = np.clip(end, mode - 1.1 * _REACH, mode + 1.1 * _REACH)
         ends.append(end)
     width = ends[1] - ends[0]
     widest = np.fmax.reduce(width * deviation, axis=None, initial=0)
     count = int(np.clip(widest / 0.15, 40, 4000))
     total = np.zeros(eta.shape)
-    for share in np.linspace(0, 1, count + 1):
-        total += np.exp(at(ends[0] + share * width)[1] - peak)
+    for fraction in np.linspace(0, 1, count + 1):
+        total += np.exp(at(ends[0] + fraction * width)[1] - peak)
     return peak + np.log(total * width / (count * np.sqrt(2 * np.pi)))

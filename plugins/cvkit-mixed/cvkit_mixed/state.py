@@ -13,7 +13,7 @@ from cvkit_mixed.terms import RandomFactor
 _VANISHED = 1e-5  # a covariance parameter this small is zero, up to the optimiser's tolerance
 
 
-class FittedFactor(NamedTuple):
+class FactorEstimate(NamedTuple):
     """One grouping factor.
 
     Attributes:
@@ -39,7 +39,7 @@ class FittedFactor(NamedTuple):
         factor: RandomFactor,
         seen: Array,
         learned: Sequence[Any],
-    ) -> "FittedFactor":
+    ) -> "FactorEstimate":
         """The problem's factor ``number``, whose levels have the codes ``seen``."""
         design, fits = problem.design, problem.full.fits
         transform = design.groupings[number].transform
@@ -64,7 +64,7 @@ class State(NamedTuple):
     """The ``state`` of a mixed model's estimate."""
 
     problem: Problem
-    factors: Sequence[FittedFactor]
+    factors: Sequence[FactorEstimate]
 
     @property
     def scale(self) -> float:
