@@ -46,6 +46,10 @@ class PQL(kit.MixedEstimator):
     def method(self) -> str:
         return "PQL with AR(1) errors" if "time" in self.sources else "PQL"
 
+    @property
+    def n_variance_parameters(self) -> int:
+        return super().n_variance_parameters + ("time" in self.sources)
+
     def problem(self, basis: Basis, groupings: Sequence[kit.Grouping]) -> kit.Problem:
         return PQLProblem(basis, groupings, self.responses, self.family, self.cases.get("time"))
 

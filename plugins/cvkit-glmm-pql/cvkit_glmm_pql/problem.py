@@ -42,9 +42,13 @@ class PQLProblem(kit.GeneralisedProblem):
         weight = family.likelihood(self.rows.predictor(self.glm)).weight
         self.unit_weight = float((self.weights * weight).mean())
 
+    @property
+    def n_variance_parameters(self) -> int:
+        return super().n_variance_parameters + (self.times is not None)
+
     def fit(self) -> kit.FullFit:
         with np.errstate(all="ignore"):
-            path = _Path(self, np.ones((self.n, 1)))
+            path = _Path(self, np.ones((self.n, 1)), np.zeros(1, dtype=bool))
         if not np.isfinite(path.fits.coefficients).all() or not path.fits.scale[0] > 0:
             raise ValueError(
                 f"PQL broke down in iteration {path.iterations[0]}: its working model has no "
@@ -56,36 +60,38 @@ class PQLProblem(kit.GeneralisedProblem):
         details = {"iterations": int(path.iterations[0])}
         if self.times is not None:
             details["ar1"] = np.tanh(path.fits.parameters[0, -1])
-        return kit.FullFit(path.fits, path.fits.scale[0] * path.unscaled[0], None, details)
+        covariance = path.fits.scale[0] * path.unscaled[0]
+        return kit.FullFit(path.fits, covariance, None, details, path.unimodal[0])
 
     def fit_folds(self, folds: Folds) -> kit.Fits:
-        path = _Path(self, kit.training_rows(folds))
-        for fold in np.flatnonzero(path.unsettled).tolist():
-            note(_UNSETTLED, warn=True, fold=fold)
+        path = _Path(self, kit.training_rows(folds), self.unimodal_folds(folds))
         bounded = self.is_bounded(path.fits.scale * np.trace(path.unscaled, axis1=1, axis2=2))
-        return path.fits._replace(converged=path.fits.converged & bounded & (path.fits.scale > 0))
+        # A path that has not settled magnifies rounding, so only a fresh fit can say where it ends.
+        sound = bounded & (path.fits.scale > 0) & ~path.unsettled
+        return path.fits._replace(converged=path.fits.converged & sound)
 
 
 class _Path:
     """The iterations of a batch of training sets. Each leaves the batch when it has settled."""
 
-    def __init__(self, problem: PQLProblem, trained: Array) -> None:
+    def __init__(self, problem: PQLProblem, trained: Array, unimodal: Array) -> None:
         self._problem, self._trained = problem, trained
         design, rows = problem.design, problem.rows
         m, p = trained.shape[1], problem.X.shape[1]
         effects = np.zeros((m, 1, design.size))
-        parameters = np.zeros((m, design.n_parameters + (problem.times is not None)))
+        parameters = np.zeros((m, problem.n_variance_parameters))
         self.fits = fits = kit.Fits(
             np.zeros((m, p)), parameters, np.zeros(m), np.zeros(m, dtype=bool), effects.copy
         )
         self.unscaled, self.iterations = np.zeros((m, p, p)), np.zeros(m, dtype=int)
 
         eta = rows.predictor(kit.fit_glm(rows, trained * problem.weights, problem.glm))
-        live, start = np.arange(m), None
+        live, start, self.unimodal = np.arange(m), None, np.ones(m, dtype=bool)
         for iteration in range(1, MOST_ITERATIONS + 1):
             mask = trained.take(live, axis=1)
             objective = self._working_model(eta, mask, live)
-            minima = kit.search(objective, start)
+            minima = kit.search(objective, start, unimodal[live])
+            self.unimodal[live] &= minima.unimodal
             solution = objective.solution(minima.parameters)
             profile, effects[live] = solution.profile, solution.effects
             fits.coefficients[live], fits.parameters[live] = profile.coefficients, minima.parameters

@@ -61,6 +61,15 @@ class MixedEstimator(kit.Estimator):
             return f"Linear mixed model ({self.method})"
         return f"GLMM ({name}, {link.lower()} link, {self.method})"
 
+    @property
+    def n_variance_parameters(self) -> int:
+        """How many there are. As in other models, a residual variance is not counted."""
+        widths = [len(term.names) for factor in self.factors for term in factor.terms]
+        return sum(width * (width + 1) // 2 for width in widths)
+
+    def parameters(self, estimate: Estimate) -> Array:
+        return estimate.coefficients  # users find the variances in cov_re, in their own units
+
     @abstractmethod
     def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
         """The model on these rows."""
@@ -71,6 +80,8 @@ class MixedEstimator(kit.Estimator):
         n = len(self.cases["rows"])
         defaults = {"y": np.nan, "weights": 1.0, "trials": 1.0, "offset": 0.0}
         return Responses(**{k: self.cases.get(k, np.full(n, v)) for k, v in defaults.items()})
+
+    outcome = responses  # its name in version 0.1.0
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         rows, groupings, levels, learned = self.cases["rows"], [], [], []
@@ -89,6 +100,7 @@ class MixedEstimator(kit.Estimator):
         fits, direction = problem.full.fits, problem.diverging()
         return Estimate(
             problem.transform @ fits.coefficients[0],
+            others=fits.parameters[0, : problem.n_variance_parameters],
             state=State(problem, fitted),
             converged=bool(fits.converged[0]),
             diverging=None if direction is None else problem.transform @ direction,

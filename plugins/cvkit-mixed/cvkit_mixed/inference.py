@@ -148,7 +148,7 @@ class Inference:
     def df_modelwc(self) -> int:
         """The number of estimated parameters, variances included."""
         fits = self._problem
-        return fits.X.shape[1] + fits.design.n_parameters + fits.has_scale
+        return fits.X.shape[1] + fits.n_variance_parameters + fits.has_scale
 
     @property
     def df_resid(self) -> int:

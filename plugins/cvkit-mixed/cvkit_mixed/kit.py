@@ -5,7 +5,8 @@ from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.laplace import fit_glm
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, LinearSolution
-from cvkit_mixed.engine.search import Evaluate, Objective, lifted, search
+from cvkit_mixed.engine.objective import Evaluate, Objective
+from cvkit_mixed.engine.search import lifted, search
 from cvkit_mixed.estimator import MixedEstimator
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.generalised_problem import GeneralisedProblem

@@ -6,23 +6,16 @@ import numpy as np
 
 from cvkit import Folds, kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.bfgs import Minima, Start, descend
+from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.expansion import Expansion, TouchedGroups
 from cvkit_mixed.engine.laplace import LaplaceObjective, Modes
+from cvkit_mixed.engine.objective import BATCH_CELLS, hessian_at, positive_inverse
 from cvkit_mixed.engine.pooled import touched_levels
-from cvkit_mixed.engine.search import (
-    BATCH_CELLS,
-    hessian_at,
-    lifted,
-    positive_inverse,
-    search,
-    tolerance_for,
-)
+from cvkit_mixed.engine.search import CERTIFIED, lifted, search, tolerance_for
 from cvkit_mixed.engine.stacks import diagonals
 from cvkit_mixed.generalised_problem import GeneralisedProblem
 from cvkit_mixed.problems import Fits, FullFit, subset, training_rows
 
-_FIRST = np.zeros(1, dtype=int)
 _MANY_GROUPS = 500
 
 
@@ -37,8 +30,7 @@ class LaplaceProblem(GeneralisedProblem):
         objective = LaplaceObjective(self.design, self.rows, self.weights)
         minima = search(objective)
         with np.errstate(all="ignore"):
-            modes = objective.modes(minima.parameters, _FIRST)
-            return minima, modes, objective.precise_information(modes)
+            return minima, objective.latest, objective.precise_information(objective.latest)
 
     def _hessian(self, parameters: Array, central: bool) -> Array:
         _, modes, information = self._optimum
@@ -64,7 +56,8 @@ class LaplaceProblem(GeneralisedProblem):
         log_likelihood = repeats @ self.family.log_constant(self.responses) - minima.deviance[0] / 2
         values, vectors = np.linalg.eigh(information)
         conditional = vectors / np.maximum(values, 1e-16) @ vectors.T
-        return FullFit(self._fits(minima, modes, minima.converged), conditional, log_likelihood)
+        fits = self._fits(minima, modes, minima.converged)
+        return FullFit(fits, conditional, log_likelihood, unimodal=minima.unimodal[0])
 
     def covariance(self) -> Array:
         """From the Hessian in all parameters, so it allows for the estimated variances."""
@@ -117,10 +110,10 @@ class LaplaceProblem(GeneralisedProblem):
         hessians = hessian * fraction
         own = objective.information(objective.modes(start, every, tolerance=np.inf))
         hessians[:, k:, k:] += 2 * (own - information * fraction)
-        minima = search(objective, Start(start, positive_inverse(hessians)))
+        warm = Start(start, positive_inverse(hessians))
+        minima = search(objective, warm, self.unimodal_folds(folds))
         bounded = self.is_bounded(2 * diagonals(minima.inverse)[:, k:].sum(axis=1))
-        modes = objective.modes(minima.parameters, every)
-        return self._fits(minima, modes, minima.converged & bounded)
+        return self._fits(minima, objective.latest, minima.converged & bounded)
 
     @cached_property
     def _expansion(self) -> Expansion | None:
@@ -144,8 +137,10 @@ class LaplaceProblem(GeneralisedProblem):
                 return whole[0] + change[0], whole[1] + change[1]
 
             start = Start(parameters, np.tile(np.linalg.inv(hessian), (m, 1, 1)))
-            parameters, _, _, converged = descend(evaluate, start, tolerance_for(self.design))
-            converged &= expansion.covers(parameters)
+            parameters, _, _, converged, _ = descend(evaluate, start, tolerance_for(self.design))
+            gradient = evaluate(parameters, np.arange(m))[1]
+            converged &= distances(gradient, start.inverse) < CERTIFIED
+            converged &= expansion.covers(parameters) & self.unimodal_folds(folds)
         rest = np.flatnonzero(~converged)
         for part in kit.blocks(len(rest), self.n, BATCH_CELLS):
             fits = self._fit_on_rows(subset(folds, rest[part]))

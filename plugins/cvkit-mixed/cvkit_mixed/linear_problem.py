@@ -1,5 +1,6 @@
 """The linear mixed model, by maximum likelihood or REML."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -12,15 +13,9 @@ from cvkit_mixed.engine.bfgs import Minima, Start
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, Profile
+from cvkit_mixed.engine.objective import BATCH_CELLS, Objective, hessian_at, positive_inverse
 from cvkit_mixed.engine.pooled import Pool, PooledObjective, touched_levels
-from cvkit_mixed.engine.search import (
-    BATCH_CELLS,
-    Objective,
-    hessian_at,
-    lifted,
-    positive_inverse,
-    search,
-)
+from cvkit_mixed.engine.search import lifted, search
 from cvkit_mixed.engine.system import factorise
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
@@ -58,9 +53,10 @@ class LinearProblem(Problem):
         return scale * self.n > 1e-10 * self._products.fixed[0, -1, -1]
 
     def fit(self) -> FullFit:
-        minima = search(self._all_rows)
+        objective = copy.copy(self._all_rows)  # so that its last solution is not kept for ever
+        minima = search(objective)
         with np.errstate(all="ignore"):
-            solution = self._all_rows.solution(minima.parameters)
+            solution = objective.solution(minima.parameters)
         profile, effects = solution.profile, solution.effects
         if not self._keeps_digits(profile.scale)[0]:
             raise ValueError(
@@ -72,7 +68,8 @@ class LinearProblem(Problem):
         if self.reml:  # the restricted likelihood depends on the scale of the user's columns
             deviance -= 2 * np.log(abs(np.linalg.qr(self.to_design).R.diagonal())).sum()
         fits = self._fits(minima, profile, effects.copy, None, self._uncertainty_of_all)
-        return FullFit(fits, profile.scale[0] * profile.unscaled[0], -deviance / 2)
+        covariance = profile.scale[0] * profile.unscaled[0]
+        return FullFit(fits, covariance, -deviance / 2, unimodal=minima.unimodal[0])
 
     def _uncertainty_of_all(self, block: slice) -> Array:
         return self._all_rows.solution(self.full.fits.parameters).uncertainty(block)
@@ -116,22 +113,24 @@ class LinearProblem(Problem):
             return max(8, min(BATCH_CELLS // cells, room))
         return max(1, 4 * BATCH_CELLS // self.design.footprint)
 
-    def _search(self, objective: Objective, counts: Array) -> Minima:
+    def _search(self, objective: Objective, folds: Folds) -> Minima:
+        counts = self.n - folds.held.sizes
         parameters, hessian = self._start
         inverses = positive_inverse(hessian) * (self.n / counts)[:, None, None]
-        return search(objective, Start(np.tile(parameters, (len(counts), 1)), inverses))
+        start = Start(np.tile(parameters, (len(counts), 1)), inverses)
+        return search(objective, start, self.unimodal_folds(folds))
 
     def fit_folds(self, folds: Folds) -> Fits:
         counts = self.n - folds.held.sizes
         if self._pooled_cells(folds) is not None:
             pooled = PooledObjective(self._pool, folds.held, self.reml)
-            minima = self._search(pooled, counts)
-            fits = self._fits(minima, *pooled.solution(minima.parameters))
+            minima = self._search(pooled, folds)
+            fits = self._fits(minima, *pooled.solution())
         else:
             weights = training_rows(folds) * self._weights
             products = CrossProducts.of(self.design, self.X, self._response, weights)
             objective = LinearObjective(self.design, products, counts, self.reml)
-            minima = self._search(objective, counts)
+            minima = self._search(objective, folds)
             found = objective.solution(minima.parameters)
             fits = self._fits(minima, found.profile, lambda: found.effects, None, found.uncertainty)
         return fits._replace(converged=fits.converged & self._keeps_digits(fits.scale / 100))

@@ -1,24 +1,33 @@
 """statsmodels' MixedLM, restated for the engine."""
 
-from dataclasses import dataclass, replace
+import copy
+import warnings
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from statsmodels.base.model import LikelihoodModel
+from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 
 from cvkit import ModelInfo, kit, note
 from cvkit.kit import Array
 from cvkit_mixed.estimator import Linear
 from cvkit_mixed.families import MixedFamily
+from cvkit_mixed.mixedlm_columns import component_columns, effect_columns
 from cvkit_mixed.model import MixedModel
-from cvkit_mixed.terms import RandomFactor, StoredColumns, level_keys
+from cvkit_mixed.state import State
+from cvkit_mixed.terms import RandomFactor, level_keys
+
+_SAME = 0.01  # residual standard deviations: more than statsmodels' tolerance lets a fit drift
 
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
     """The description of a fit, or None if the engine's model would be another one."""
     model = result.model
-    if type(model).__name__ != "MixedLM" or model.fe_pen is not None or result.cov_pen is not None:
+    if not _has_known_settings(result):
         return None
     fit = kit.StatsmodelsFit.of(result, data, names=model.exog_names[: model.k_fe])
     sample, labels = fit.predictors.sample, pd.Index(model.group_labels)
@@ -31,37 +40,67 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
     found = [_group_effects(result, main, sample)] if model.k_re else []
     found += [_component(model.exog_vc, k, main, members, sample) for k in range(model.k_vc)]
     factors = tuple(each for each in found if each and 1 < len(each.labels) < len(model.endog))
-    if len(factors) < len(found) or not _all_else_free(getattr(result, "freepat", None)):
+    if len(factors) < len(found):
         return None
 
     cases = {"y": np.array(model.endog, dtype=float), "rows": np.arange(len(model.endog))}
     estimator = Linear(cases, factors, MixedFamily(), result.method == "REML")
     estimate = kit.Estimate(np.asarray(result.fe_params, dtype=float))
 
+    own = MixedModel(kit.Specification(fit.predictors, estimator, fit.formula, fit.response))
+    settled = MixedModel(own.specification, estimate)
+
+    @cache
     def stopped_short() -> str | None:
-        # The model keeps copies by group, which an edit of the user's arrays does not reach.
-        order = np.concatenate(members)
-        pairs = [(model.endog, model.endog_li), (model.exog, model.exog_li)]
-        unchanged = all(np.array_equal(now[order], np.concatenate(then)) for now, then in pairs)
-        return kit.STOPPED_SHORT if unchanged else None
+        return kit.STOPPED_SHORT if _confirms(result, settled.full) else None
 
     def settle(template: kit.MatrixModel) -> MixedModel:
-        settled = MixedModel(template.specification, estimate)
+        settled.check_random_terms()
         if not _same_variances(result, settled.full.estimate.state) and stopped_short():
             note(kit.STOPPED_SHORT, warn=True)
         return settled
 
-    own = MixedModel(kit.Specification(fit.predictors, estimator, fit.formula, fit.response))
     info = own.describe("MixedLM")
-    fields: dict[str, Any] = {"groups": info.groups, "standalone": info.standalone}
+    fields = {name: getattr(info, name) for name in ("groups", "standalone", "n_parameters")}
     return fit.describe(estimator, estimate, stopped_short=stopped_short, settle=settle, **fields)
 
 
-def _all_else_free(pattern: Any) -> bool:
+def _has_known_settings(result: Any) -> bool:
+    """Whether the fit maximised the plain likelihood, with free fixed effects and components."""
+    model = result.model
+    if type(model) is not MixedLM or not hasattr(result, "freepat"):  # fit_regularized has none
+        return False
+    # Without use_sqrt, the search may leave the positive semidefinite covariances.
+    if model.fe_pen is not None or result.cov_pen is not None or not result.use_sqrt:
+        return False
+    pattern = result.freepat
     return pattern is None or bool(np.all(pattern.fe_params) and np.all(pattern.vcomp))
 
 
-def _same_variances(result: Any, state: Any) -> bool:
+def _confirms(result: Any, optimum: kit.MatrixFit) -> bool:
+    """Whether statsmodels' own search, started at the engine's optimum, stays there."""
+    model, state = copy.copy(result.model), optimum.estimate.state
+    model.reml, model._freepat, model.cov_pen = result.method == "REML", result.freepat, None
+    covariances = []
+    for each in state.factors:
+        # statsmodels cannot start from a singular covariance, so each gets a negligible ridge.
+        Z = each.columns(np.arange(state.problem.n), None)
+        covariance = each.root @ each.root.T / state.scale
+        ridge = 1e-8 * (covariance.diagonal() + 1 / np.mean(Z**2, axis=0))
+        covariances.append(covariance + np.diag(ridge))
+    effects = covariances.pop(0) if model.k_re else np.empty((0, 0))
+    start = MixedLMParams.from_components(cov_re=effects, vcomp=np.ravel(covariances))
+    with warnings.catch_warnings(action="ignore"):
+        # MixedLM.fit would go on to invert a Hessian, which is singular on the boundary.
+        packed = start.get_packed(use_sqrt=True, has_fe=False)
+        found = LikelihoodModel.fit(model, packed, "bfgs", disp=False, skip_hessian=True).params
+        end = MixedLMParams.from_packed(found, model.k_fe, model.k_re, True, has_fe=False)
+        coefficients = model.get_fe_params(end.cov_re, end.vcomp)[0]
+    change = optimum.X @ (coefficients - optimum.estimate.coefficients)
+    return bool(np.mean(change**2) < _SAME**2 * state.scale)
+
+
+def _same_variances(result: Any, state: State) -> bool:
     """Whether the fit gives each row nearly the variances that the converged fit does."""
     covariances = [np.asarray(result.cov_re)] * bool(result.model.k_re)
     covariances += [np.array([[each]]) for each in result.vcomp]
@@ -75,7 +114,7 @@ def _same_variances(result: Any, state: Any) -> bool:
 
 def _group_effects(result: Any, main: RandomFactor, sample: kit.Sample) -> RandomFactor | None:
     """The effects of ``groups`` and ``re_formula``: all correlated, or else none."""
-    model, pattern = result.model, getattr(result, "freepat", None)
+    model, pattern = result.model, result.freepat
     Z, q = np.array(model.exog_re, dtype=float), model.k_re
     parts = [list(range(q))]
     if pattern is not None and not np.all(np.asarray(pattern.cov_re)[np.tril_indices(q)]):
@@ -85,13 +124,8 @@ def _group_effects(result: Any, main: RandomFactor, sample: kit.Sample) -> Rando
         parts = [[column] for column in range(q)]
 
     names = [str(name) for name in model.data.exog_re_names]
-    terms = [_stored(Z[:, part], tuple(names[c] for c in part), sample) for part in parts]
+    terms = [effect_columns(Z[:, part], tuple(names[c] for c in part), sample) for part in parts]
     return replace(main, terms=terms)
-
-
-def _stored(values: Array, names: tuple[str, ...], sample: kit.Sample) -> StoredColumns:
-    reads = frozenset(column for name in names for column in kit.names_in(name))
-    return StoredColumns(values, names, _Rebuilder(values, names, sample), reads)
 
 
 def _group_column(frame: pd.DataFrame, labels: pd.Index, codes: Array, hints: list[str]) -> Any:
@@ -122,7 +156,7 @@ def _component(
     parts = kit.split(str(next(iter(spec.colnames[place][0]), "")), ":")
     slope = ":".join(part for part in parts if not part.endswith("]")) or "Intercept"
     inner = [c for part in parts for c in kit.names_in(part.rpartition("[")[0]) if c in sample.data]
-    terms = [_stored(values, (slope,), sample)]
+    terms = [component_columns(values, slope, main, sample)]
     factor = RandomFactor(str(spec.names[place]), None, codes, pd.Index(labels), terms)
     if main.groups is None:
         return factor
@@ -131,34 +165,3 @@ def _component(
     if not np.array_equal(named_codes, pd.factorize(codes)[0]):
         return factor
     return replace(factor, groups=groups, codes=named_codes, labels=named)
-
-
-@dataclass(frozen=True, eq=False)
-class _Rebuilder:
-    """Evaluates stored columns on new rows. Their formula is lost, but their names spell it."""
-
-    values: Array
-    names: tuple[str, ...]
-    sample: kit.Sample
-
-    def __call__(self, frame: pd.DataFrame) -> Array:
-        pairs = zip(self.values.T, self.names, strict=True)
-        return np.column_stack([self._column(values, name, frame) for values, name in pairs])
-
-    def _column(self, values: Array, name: str, frame: pd.DataFrame) -> Array:
-        if (values == values[0]).all():
-            return np.full(len(frame), values[0])
-        # A level or a spline's column is named by its term and a suffix in square brackets.
-        term = ":".join(part.rpartition("[")[0] or part for part in kit.split(name, ":"))
-        for formula in (f"~ {term}", f"~ 0 + {term}"):
-            try:
-                found = kit.Predictors.from_formula(formula, self.sample)
-            except ValueError:
-                continue
-            if (same := np.isclose(found.matrix, values[:, None]).all(axis=0)).any():
-                matrix = found.assemble(found.values(frame, found.states, True), len(frame))
-                return matrix[:, np.argmax(same)]
-        raise ValueError(
-            f"The fit does not record how its random-effect column {name!r} was made, so it "
-            "cannot be made for new rows. Fit the model with cvkit_mixed.lmm()."
-        )

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from cvkit import ModelInfo, kit
+from cvkit import ModelInfo, kit, note
 from cvkit.kit import Array
 from cvkit_mixed.estimator import MixedEstimator, per_row
 from cvkit_mixed.families import MixedFamily
 from cvkit_mixed.terms import (
     FormulaColumns,
     RandomFactor,
+    StoredColumns,
     random_factors,
     read_terms,
 )
@@ -31,6 +32,7 @@ class MixedModel(kit.MatrixModel):
     def describe(self, name: str, **fields: Any) -> ModelInfo:
         own = {
             "groups": tuple(factor.name for factor in self.mixed.factors),
+            "n_parameters": len(self.predictors.names) + self.mixed.n_variance_parameters,
             "standalone": lambda: replace(self.full, standalone=True),
         }
         return super().describe(name, **own | fields)
@@ -44,13 +46,24 @@ class MixedModel(kit.MatrixModel):
             fields = {"source": data, "rows": places if rows is None else places[rows]}
 
         def prepare() -> ModelInfo:
-            terms = [term for factor in self.mixed.factors for term in factor.terms]
-            designs = [term.predictors for term in terms if isinstance(term, FormulaColumns)]
-            for predictors in (self.predictors, *designs):
-                predictors.check_rows_read(kit.names_in(self.specification.response))
+            self.predictors.check_rows_read(kit.names_in(self.specification.response))
+            self.check_random_terms()
             return self.describe(self.mixed.title, **fields)
 
         return self.describe(self.mixed.title, prepare=prepare, **fields)
+
+    def check_random_terms(self) -> None:
+        """Note each random-effect column that a fold cannot make from its training rows alone."""
+        for term in (term for factor in self.mixed.factors for term in factor.terms):
+            if isinstance(term, FormulaColumns):
+                term.predictors.check_rows_read(kit.names_in(self.specification.response))
+            elif isinstance(term, StoredColumns) and term.unrecovered:
+                note(
+                    f"The fit does not record how to evaluate {kit.listing(term.unrecovered)} in "
+                    "its random effects, so every fold uses the values from all rows. If that "
+                    "learns from the data, fit the model with cvkit_mixed.lmm().",
+                    warn=True,
+                )
 
     def refit(
         self,

@@ -11,8 +11,10 @@ from cvkit import Folds
 from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping, standardiser
-from cvkit_mixed.engine.search import BATCH_CELLS
+from cvkit_mixed.engine.objective import BATCH_CELLS
+from cvkit_mixed.engine.search import FEW_LEVELS
 from cvkit_mixed.families import MixedFamily, Responses
+from cvkit_mixed.influence import Influence
 
 
 class Fits(NamedTuple):
@@ -48,12 +50,14 @@ class FullFit(NamedTuple):
         covariance: That of the coefficients, with the variance parameters held fixed.
         log_likelihood: If the method has one.
         details: Other figures for the summary, by name.
+        unimodal: Whether the search found the deviance to have one clear minimum.
     """
 
     fits: Fits
     covariance: Array
     log_likelihood: float | None
     details: Mapping[str, float] = {}
+    unimodal: bool = False
 
 
 class Problem(ABC):
@@ -87,6 +91,11 @@ class Problem(ABC):
                 "nothing to estimate variances from. Drop terms, or add rows."
             )
 
+    @property
+    def outcome(self) -> Responses:
+        """The name that ``responses`` had in version 0.1.0."""
+        return self.responses
+
     def _check_levels(self, grouping: Grouping) -> None:
         if grouping.levels < 2:
             raise ValueError(
@@ -98,6 +107,11 @@ class Problem(ABC):
                 f"Each of the {self.n:,} levels of {grouping.name} has one row, so its variance "
                 "cannot be told from the residual variance. Drop its random-effect term."
             )
+
+    @property
+    def n_variance_parameters(self) -> int:
+        """How many of `Fits.parameters`, at the front, describe covariances."""
+        return self.design.n_parameters
 
     @property
     def on_rows(self) -> bool:
@@ -116,6 +130,24 @@ class Problem(ABC):
     def full(self) -> FullFit:
         """The result of `fit`."""
         return self.fit()
+
+    def unimodal_folds(self, folds: Folds) -> Array:
+        """Which splits' deviances are too like the full fit's to have a second minimum."""
+        if not self.full.unimodal or self.design.leader.levels < FEW_LEVELS:
+            return np.zeros(len(folds), dtype=bool)
+        return self._influence.is_slight(folds.held)
+
+    @cached_property
+    def _influence(self) -> Influence:
+        fits, (y, weights, _, offset) = self.full.fits, self.responses
+        effects = self.design.on_rows(fits.effects())[:, 0]
+        eta = offset + self.X @ fits.coefficients[0] + effects
+        residuals = y - eta
+        if not self.family.is_gaussian:
+            point = self.family.likelihood(eta, y)
+            weights, residuals = weights * point.weight, point.score / point.weight
+        both = np.column_stack([residuals, residuals + effects])
+        return Influence(self.design, self.X, weights, both)
 
     def covariance(self) -> Array:
         """The coefficients' covariance for a summary, if it costs more than `fit` should pay."""

@@ -1,9 +1,9 @@
 """Random-effect terms, such as ``(1 + x | school/class)``, and their columns on any rows."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -73,6 +73,29 @@ def _group_column(code: str, text: str) -> str:
     return names[0]
 
 
+class Columns(Protocol):
+    """The columns of one term, which may learn from the training rows."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def reads(self) -> Collection[str]:
+        """The columns of the frame that they are made from."""
+
+    @property
+    def learned(self) -> bool: ...
+
+    def learn(self, rows: Array) -> Any:
+        """What the columns learn from the model's rows at these positions."""
+
+    def on_rows(self, rows: Array, learned: Any) -> Array:
+        """The columns on the model's own rows."""
+
+    def on_frame(self, frame: pd.DataFrame, learned: Any) -> Array:
+        """The columns on rows from elsewhere."""
+
+
 class FormulaColumns:
     """A term's columns from a formula. A spline or a centring is learned from training rows."""
 
@@ -82,26 +105,29 @@ class FormulaColumns:
         self.reads = {column for factor in factors for column in factor.expression.columns}
 
     def learn(self, rows: Array) -> Any:
-        """What the columns learn from the model's rows at these positions."""
         return self.predictors.learn(self.predictors.sample.data, rows)
 
     def on_rows(self, rows: Array, learned: Any) -> Array:
-        """The columns on the model's own rows."""
         return self.predictors.build(self.predictors.sample.data, learned)[rows]
 
     def on_frame(self, frame: pd.DataFrame, learned: Any) -> Array:
-        """The columns on rows from elsewhere."""
         return self.predictors.assemble(self.predictors.values(frame, learned, True), len(frame))
 
 
 @dataclass(frozen=True, eq=False)
 class StoredColumns:
-    """A term's columns as plain values. ``rebuild`` gives them on rows from elsewhere."""
+    """A term's columns as plain values.
+
+    Attributes:
+        rebuild: Gives them on rows from elsewhere.
+        unrecovered: Terms that may have learned from all rows, and cannot be evaluated again.
+    """
 
     values: Array
     names: tuple[str, ...]
     rebuild: Callable[[pd.DataFrame], Array]
     reads: frozenset[str] = frozenset()
+    unrecovered: tuple[str, ...] = ()
     learned = False
 
     def learn(self, rows: Array) -> None:
@@ -127,7 +153,7 @@ class RandomFactor:
     groups: tuple[str, ...] | None
     codes: Array
     labels: pd.Index
-    terms: Sequence[FormulaColumns | StoredColumns]
+    terms: Sequence[Columns]
 
     @property
     def names(self) -> list[str]:
@@ -161,7 +187,7 @@ def _ones(frame: pd.DataFrame) -> Array:
     return np.ones((len(frame), 1))
 
 
-def term_columns(formula: kit.Formula, sample: kit.Sample) -> FormulaColumns | StoredColumns:
+def term_columns(formula: kit.Formula, sample: kit.Sample) -> Columns:
     """The columns of one term."""
     if not formula.terms:
         return StoredColumns(_ones(sample.data), ("Intercept",), _ones)

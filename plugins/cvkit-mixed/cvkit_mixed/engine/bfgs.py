@@ -24,12 +24,13 @@ class Start(NamedTuple):
 
 
 class Minima(NamedTuple):
-    """Where each search stopped."""
+    """Where each search stopped, and whether it is known to have had only one minimum."""
 
     parameters: Array
     inverse: Array
     deviance: Array
     converged: Array
+    unimodal: Array
 
 
 def descend(
@@ -83,7 +84,12 @@ def descend(
         inverse[moved] = _updated(inverse[moved], step[taken], new_slope[taken] - slope[moved])
         point[moved] += step[taken]
         deviance[moved], slope[moved] = new_deviance[taken], new_slope[taken]
-    return Minima(point, inverse, deviance, converged)
+    return Minima(point, inverse, deviance, converged, np.zeros(m, dtype=bool))
+
+
+def distances(gradients: Array, inverse: Array) -> Array:
+    """``sqrt(g' inv(H) g / 2)``: how far each point is from its minimum, in standard errors."""
+    return np.sqrt(abs(_dot(gradients, (inverse @ gradients[..., None])[..., 0])) / 2)
 
 
 def _updated(inverse: Array, step: Array, change: Array) -> Array:

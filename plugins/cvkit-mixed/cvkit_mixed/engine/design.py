@@ -49,6 +49,8 @@ class RandomDesign:
         is_diagonal: Whether each parameter lies on its root's diagonal.
         has_entries_below: Whether it does, and has correlations below it.
         levels: The number of levels that inform each parameter.
+        effect_of: The row of a root that each parameter lies in, counting through all factors.
+        units: The standard error of an average level's effect, for each parameter.
     """
 
     def __init__(self, groupings: Sequence[Grouping], like: "RandomDesign | None" = None) -> None:
@@ -77,7 +79,9 @@ class RandomDesign:
         below = [np.diag(each.free.sum(axis=0) > 1)[each.free] for each in groupings]
         self.has_entries_below = np.concatenate(below)
         self.levels = np.repeat([each.levels for each in groupings], counts)
-        self._units: Array = np.sqrt(self.levels / self.n) if like is None else like._units
+        diagonals_before = np.cumsum(self.is_diagonal) - self.is_diagonal
+        self.effect_of = diagonals_before  # each row of a root ends on the diagonal
+        self.units: Array = np.sqrt(self.levels / self.n) if like is None else like.units
 
     @cached_property
     def starts(self) -> Array:
@@ -87,19 +91,19 @@ class RandomDesign:
         if self.has_entries_below.any():
             first = self.has_entries_below
             roots += [np.where(diagonal, np.where(first, 1, 0.2), lean) for lean in (1, -1)]
-        return np.arcsinh(np.array(roots) / self._units)
+        return np.arcsinh(np.array(roots) / self.units)
 
     def shaken(self, parameters: Array) -> Array:
         """Parameters of nearly the same covariances, with no singular root."""
         roots = self.roots(parameters)
         for root, each, first in zip(roots, self.groupings, self._cuts, strict=False):
-            nudge = ((each.free | each.free.T) + np.eye(each.width)) * self._units[first] / 20
+            nudge = ((each.free | each.free.T) + np.eye(each.width)) * self.units[first] / 20
             root[...] = np.linalg.qr((root + nudge).mT).R.mT
         return self.parameters(roots)
 
     def entries(self, parameters: Array) -> Array:
         """The roots' free entries, from the first entries of (m, k) parameters."""
-        return self._units * np.sinh(parameters[:, : self.n_parameters])
+        return self.units * np.sinh(parameters[:, : self.n_parameters])
 
     def roots(self, parameters: Array) -> list[Array]:
         """Each factor's root, (m, q, q), from (m, k) parameters."""
@@ -111,11 +115,11 @@ class RandomDesign:
 
     def parameters(self, roots: Sequence[Array]) -> Array:
         """The inverse of `roots`."""
-        return np.arcsinh(self._free_entries(roots) / self._units)
+        return np.arcsinh(self._free_entries(roots) / self.units)
 
     def parameter_gradient(self, gradients: Sequence[Array], parameters: Array) -> Array:
         """Turn gradients in the roots into a gradient in the parameters."""
-        slopes = self._units * np.cosh(parameters[:, : self.n_parameters])
+        slopes = self.units * np.cosh(parameters[:, : self.n_parameters])
         return self._free_entries(gradients) * slopes
 
     def _free_entries(self, matrices: Sequence[Array]) -> Array:

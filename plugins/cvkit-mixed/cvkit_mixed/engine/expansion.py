@@ -13,8 +13,8 @@ from cvkit import Folds
 from cvkit.kit import Array
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.laplace import LaplaceObjective, Observations
+from cvkit_mixed.engine.objective import gradients_at
 from cvkit_mixed.engine.pooled import touched_levels
-from cvkit_mixed.engine.search import gradients_at
 
 _SPACING = 0.02  # of the differences, in standard errors
 _MOST_REMAINDER = 1e-4
@@ -111,6 +111,8 @@ class TouchedGroups:
 
     def held_effects(self, parameters: Array) -> Array:
         """The modes of each held-out row's own level, (rows, q)."""
+        if not self._any_left:
+            return np.zeros((len(self._place), self._design.leader.width))
         modes = self._left.modes(parameters, np.arange(len(parameters)))
         effects = self._design.leading(modes.effects)
         return effects[self._held.owner, 0, :, self._design.leader.codes[self._place]]

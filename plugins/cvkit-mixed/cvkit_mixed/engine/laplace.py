@@ -9,15 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.kit import Array
-from cvkit_mixed.engine.bfgs import Start
+from cvkit_mixed.engine.bfgs import Start, descend
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.linear import CrossProducts, eliminate, weighted_grams
 from cvkit_mixed.engine.links import Likelihood, PoissonLog
-from cvkit_mixed.engine.search import Evaluate, Objective, positive_inverse
+from cvkit_mixed.engine.objective import Evaluate, Objective, Profiled, positive_inverse
 from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.engine.system import System, factorise
 
 _MOST_STEPS = 100
+_ROUGH = 0.05  # standard errors: near enough for a start
+_SLOW_STEPS = 6  # a good start needs fewer
 _SAFE_STEP = 1.0  # a Newton step that moves no linear predictor further than this descends
 
 
@@ -33,6 +35,11 @@ class Observations(NamedTuple):
         """``offset + X beta``, (n, m)."""
         eta = self.X @ coefficients.T
         return eta if self.offset is None else eta + self.offset
+
+    def saturated(self) -> Array:
+        """Linear predictors that nearly reproduce the responses, (n, 1)."""
+        mean = self.y + 0.1 if self.likelihood is PoissonLog else (self.y + 0.5) / 2
+        return self.likelihood.link(mean)
 
     def take(self, rows: Array) -> "Observations":
         """Some of the rows."""
@@ -54,8 +61,7 @@ def fit_glm(rows: Observations, weights: Array, start: Array | None = None) -> A
     """The coefficients without random effects, (m, p), for (n, m) weights."""
     X, y, m = rows.X, rows.y, weights.shape[1]
     if start is None:
-        guess = y + 0.1 if rows.likelihood is PoissonLog else (y + 0.5) / 2
-        eta = rows.likelihood.link(guess)
+        eta = rows.saturated()
         working = weights * rows.likelihood(eta).weight
         target = eta if rows.offset is None else eta - rows.offset
         start = _solve(weighted_grams(X, working), (working * target).T @ X)
@@ -114,9 +120,13 @@ class LaplaceObjective(Objective):
     """The deviance for (n, m) prior weights, which are zero outside a training set.
 
     It keeps each training set's last modes, only as the next start; ``spherical`` is the first.
+
+    Attributes:
+        latest: The modes of the latest evaluation.
     """
 
     widest = 3.0
+    latest: Modes
 
     def __init__(
         self,
@@ -132,6 +142,12 @@ class LaplaceObjective(Objective):
         if spherical is not None:
             self._spherical[...] = spherical
 
+    @property
+    def typical_weight(self) -> float:  # type: ignore[override]
+        weights = self._all_weights
+        information = weights * self.rows.likelihood(self.rows.saturated()).weight
+        return float(information.sum() / np.count_nonzero(weights))
+
     def _select(self, folds: Array) -> None:
         if not np.array_equal(folds, self._folds):
             self._folds, self._weights = folds, self._all_weights.take(folds, axis=1)
@@ -146,6 +162,8 @@ class LaplaceObjective(Objective):
         eta = self.rows.predictor(parameters[:, design.n_parameters :])
         eta += design.on_rows(design.scale(roots, spherical))
         for count in range(_MOST_STEPS):
+            if count == _SLOW_STEPS:
+                self._restart(roots, eta, spherical)
             point = self.rows.likelihood(eta, self._y)
             score, curvature = weights * point.score, weights * point.curvature
             system = factorise(design, design.products(curvature), roots)
@@ -165,19 +183,33 @@ class LaplaceObjective(Objective):
         self._spherical[folds[settled]] = spherical[settled]
         return Modes(spherical, change, point, system, score, curvature)
 
+    def _penalised(self, point: Likelihood, spherical: Array) -> Array:
+        """``loglik(eta) - |u|^2 / 2``, which the modes maximise."""
+        return _total(self._weights, point.log_likelihood) - (spherical**2).sum(axis=(1, 2)) / 2
+
+    def _restart(self, roots: list[Array], eta: Array, spherical: Array) -> None:
+        """Move, in place, to the effects that best fit the responses, where those are better.
+
+        From far above a count, Newton's method lowers its linear predictor by only one per step.
+        """
+        design, likelihood, target = self.design, self.rows.likelihood, self.rows.saturated()
+        fixed = eta - design.on_rows(design.scale(roots, spherical))
+        weights = self._weights * likelihood(target).weight
+        system = factorise(design, design.products(weights), roots)
+        other = system.solve(system.to_spherical(design.totals(weights * (target - fixed))))
+        other_eta = fixed + design.on_rows(system.to_effects(other))
+        now = self._penalised(likelihood(eta, self._y), spherical)
+        better = ~(self._penalised(likelihood(other_eta, self._y), other) <= now)
+        eta[:, better], spherical[better] = other_eta[:, better], other[better]
+
     def _shorten(
         self, point: Likelihood, eta: Array, spherical: Array, step: Array, change: Array
     ) -> None:
         """Halve, in place, each step that does not raise the penalised likelihood."""
-
-        def penalised(point: Likelihood, spherical: Array) -> Array:
-            return _total(self._weights, point.log_likelihood) - (spherical**2).sum(axis=(1, 2)) / 2
-
-        before = penalised(point, spherical)
+        before = self._penalised(point, spherical)
         for _ in range(40):
-            worse = (
-                penalised(self.rows.likelihood(eta + change, self._y), spherical + step) < before
-            )
+            trial = self.rows.likelihood(eta + change, self._y)
+            worse = self._penalised(trial, spherical + step) < before
             worse &= abs(change * self._used).max(axis=0) > _SAFE_STEP
             if not worse.any():
                 break
@@ -193,6 +225,7 @@ class LaplaceObjective(Objective):
 
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         design, modes = self.design, self.modes(parameters, folds)
+        self.latest = modes
         weight, expected = self._expected(modes)
         observed, point = modes.system, modes.point
 
@@ -219,6 +252,29 @@ class LaplaceObjective(Objective):
             [design.parameter_gradient(roots, parameters), in_eta.T @ self.rows.X]
         )
 
+    def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
+        """Quadratic approximations about the modes, and about the fit without random effects."""
+        modes, rows = self.modes(parameters, folds, tolerance=np.inf), self.rows
+        glm = rows.likelihood(rows.predictor(fit_glm(rows, self._weights)), self._y)
+        effects = self.design.on_rows(modes.effects) - modes.change
+        return [self._working_deviance(modes.point, effects), self._working_deviance(glm, 0.0)]
+
+    def _working_deviance(self, point: Likelihood, effects: Array | float) -> Profiled:
+        """``log det M + r`` of the linear model for the working response at a point."""
+        design, weight = self.design, np.maximum(point.weight, np.finfo(float).eps)
+        residuals = point.score / weight + effects
+        products = CrossProducts.of(design, self.rows.X, residuals, self._weights * weight)
+
+        def deviances(points: Array, places: Array) -> Array:
+            own = products.take(places)
+            system = factorise(design, own.random, design.roots(points))
+            reduced = eliminate(system, own)[1]
+            coefficients = _solve(reduced[:, :-1, :-1], reduced[:, -1, :-1])
+            explained = np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
+            return system.log_determinant + reduced[:, -1, -1] - explained
+
+        return deviances
+
     def information(self, modes: Modes) -> Array:
         """The information on ``beta`` with the covariance held fixed, for the latest modes."""
         weight, system = self._expected(modes)
@@ -242,8 +298,13 @@ class LaplaceObjective(Objective):
         parameters = np.hstack([own, fit_glm(self.rows, weights)])
         information = fresh.information(fresh.modes(parameters, np.arange(len(folds))))
         inverse = np.zeros((len(folds), parameters.shape[1], parameters.shape[1]))
-        inverse[:, :k, :k] = super().start_at(own, folds)[1].inverse
         inverse[:, k:, k:] = positive_inverse(2 * information)
+        # A large variance moves the best coefficients far from the GLM's, so they go there first.
+        if (own != self.design.starts[0]).any():
+            parameters = descend(fresh, Start(parameters, inverse), _ROUGH).parameters
+            information = fresh.information(fresh.modes(parameters, np.arange(len(folds))))
+            inverse[:, k:, k:] = positive_inverse(2 * information)
+        inverse[:, :k, :k] = super().start_at(own, folds)[1].inverse
         if np.array_equal(folds, np.arange(self.m)):
             self._spherical = fresh._spherical  # so that the modes it finds are at hand later
         return fresh, Start(parameters, inverse)

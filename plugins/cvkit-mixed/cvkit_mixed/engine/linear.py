@@ -12,7 +12,7 @@ import numpy as np
 from cvkit import kit
 from cvkit.kit import Array
 from cvkit_mixed.engine.design import RandomDesign, outer_rows
-from cvkit_mixed.engine.search import Objective
+from cvkit_mixed.engine.objective import Objective, Profiled
 from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.engine.system import System, factorise
 
@@ -120,7 +120,7 @@ class LinearSolution:
         parameters: Array,
         reml: bool,
     ) -> None:
-        self._mixed, self._parameters = products.mixed, parameters
+        self._mixed, self.parameters = products.mixed, parameters.copy()
         self.system = factorise(design, products.random, design.roots(parameters))
         self._spherical, reduced = eliminate(self.system, products)
         self.profile = Profile(reduced, counts, reml)
@@ -152,7 +152,7 @@ class LinearSolution:
             left = residual @ self._mixed - system.multiply(self.effects)
         parts = zip(system.gradient(), system.design.outer(left, spherical), strict=True)
         return system.design.parameter_gradient(
-            [own - 2 * fit for own, fit in parts], self._parameters
+            [own - 2 * fit for own, fit in parts], self.parameters
         )
 
 
@@ -171,14 +171,23 @@ class LinearObjective(Objective):
     ) -> None:
         self.design, self.m = design, len(counts)
         self.products, self.counts, self.reml = products, counts, reml
+        self._latest: LinearSolution | None = None  # of all training sets
 
     def solution(self, parameters: Array, folds: Array | None = None) -> LinearSolution:
         """The model of some training sets, by default all."""
         if folds is None or np.array_equal(folds, np.arange(self.m)):
-            return LinearSolution(self.design, self.products, self.counts, parameters, self.reml)
+            if self._latest is None or not np.array_equal(parameters, self._latest.parameters):
+                self._latest = None  # frees its arrays first
+                self._latest = LinearSolution(
+                    self.design, self.products, self.counts, parameters, self.reml
+                )
+            return self._latest
         products, counts = self.products.take(folds), self.counts[folds]
         return LinearSolution(self.design, products, counts, parameters, self.reml)
 
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         solution = self.solution(parameters, folds)
         return solution.deviance, solution.gradient()
+
+    def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
+        return [lambda points, places: self.solution(points, folds[places]).deviance]

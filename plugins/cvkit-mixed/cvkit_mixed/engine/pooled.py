@@ -17,8 +17,8 @@ from cvkit.kit import Array
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.design import RandomDesign, outer_rows, rows_matrix
 from cvkit_mixed.engine.linear import CrossProducts, Profile
+from cvkit_mixed.engine.objective import BATCH_CELLS, Objective
 from cvkit_mixed.engine.polynomial import LocalPolynomial, points_needed
-from cvkit_mixed.engine.search import BATCH_CELLS, Objective
 
 _MANY_DISTINCT = 400
 _MOST_ERROR = 1e-6  # of the polynomial, in units of deviance
@@ -160,7 +160,7 @@ class PooledObjective(Objective):
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         signs, mixed = self._signs, self._mixed[folds]
         sums, shared_gradient = self._pool.sums(parameters)
-        own, profile = self._solve(parameters, sums, folds)
+        own, profile = self._latest = self._solve(parameters, sums, folds)
         sensitivity = profile.sensitivity
         weighted = (sensitivity @ mixed.reshape(*mixed.shape[:2], -1)).reshape(mixed.shape)
         in_root = own.gradient(np.einsum("miag,mibg->mabg", mixed * signs, weighted), signs)
@@ -168,10 +168,9 @@ class PooledObjective(Objective):
         gradient = shared_gradient(weights) + self.design.parameter_gradient([in_root], parameters)
         return sums[:, 0] + own.log_determinants @ signs + profile.deviance, gradient
 
-    def solution(self, parameters: Array) -> "PooledSolution":
-        """The model of every training set."""
-        pool = self._pool
-        own, profile = self._solve(parameters, pool.sums(parameters)[0], np.arange(self.m))
+    def solution(self) -> "PooledSolution":
+        """The models at the latest evaluation, which must have been of every training set."""
+        pool, (own, profile) = self._pool, self._latest
         leader, fold, level = self.design.leader, self._fold, self._level
         touched, covariances = np.zeros((len(fold), leader.width)), (own.root @ own.root.mT)[fold]
         if len(self._signs) > self._most:

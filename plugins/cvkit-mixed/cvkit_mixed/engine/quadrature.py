@@ -57,7 +57,7 @@ def _over_effect(likelihood: type[Likelihood], eta: Array, deviation: Array) -> 
 
 
 def _over_threshold(likelihood: type[Likelihood], eta: Array, deviation: Array) -> Array:
-    """The probability that ``eta`` plus the effect passes a threshold with the link's distribution."""
+    """The probability that ``eta`` plus the effect passes a threshold drawn from the link."""
     nodes = np.arange(-1.5 * _DIGITS, 1.5 * _DIGITS, 1.6 * np.pi * _strip(likelihood) / _DIGITS)
     failure = likelihood(nodes, 0.0)
     density = -failure.score * np.exp(failure.log_likelihood)

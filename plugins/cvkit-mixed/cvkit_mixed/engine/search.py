@@ -1,79 +1,92 @@
 """Finding the lowest minimum of a mixed model's deviance, boundary and all."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import TypeAlias
-
 import numpy as np
 
 from cvkit import kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.bfgs import Minima, Start, descend
+from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.objective import BATCH_CELLS, Objective
+from cvkit_mixed.engine.scan import Scan
 from cvkit_mixed.engine.stacks import diagonals
 
-BATCH_CELLS = 2**17  # arrays of this size stay in the cache
-_LIFT = 0.2
-_FEW_LEVELS = 50
-
-Evaluate: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
-
-
-class Objective(ABC):
-    """The deviances of ``m`` training sets. Covariance parameters come first.
-
-    Attributes:
-        widest: The standard deviation beyond which the deviance tends to have several minima.
-    """
-
-    design: RandomDesign
-    m: int
-    widest = np.inf
-
-    @abstractmethod
-    def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
-        """The deviance and gradient of some training sets; NaN where it cannot be evaluated."""
-
-    def start_at(self, own: Array, folds: Array) -> tuple[Evaluate, Start]:
-        """Searches from the covariance parameters ``own`` that owe nothing else to any fit.
-
-        Search ``i`` is on the training set ``folds[i]``, which may be named more than once.
-        """
-        # A log standard deviation seen through G levels has a variance of about 1 / (2 G).
-        inverse = np.tile(np.diag(0.4 / self.design.levels), (len(folds), 1, 1))
-        return lambda parameters, searches: self(parameters, folds[searches]), Start(own, inverse)
+FEW_LEVELS = 50  # with fewer, chance alone can give a deviance several minima
+CERTIFIED = 1e-4  # the largest score at a returned point, in standard errors
+_ROUNDED = 1e-3  # the same, where a second descent shows that rounding allows no better
+_LIFT = 0.2  # far enough from zero for the gradient to tell which way a variance should go
 
 
-def search(objective: Objective, start: Start | None = None) -> Minima:
-    """Minimise every deviance.
+def search(
+    objective: Objective, start: Start | None = None, unimodal: Array | None = None
+) -> Minima:
+    """Minimise every deviance. The last evaluation is of all of them, at the points returned.
 
     Where several minima are likely, the answer is the best from a fixed set of starts, whatever
     ``start`` was. So a warm start changes the time taken, and not the minimum found.
+
+    Args:
+        objective: The deviances.
+        start: Where to begin; by default from a cold start.
+        unimodal: The training sets that are known to need no `Scan`; by default none.
     """
     design, every = objective.design, np.arange(objective.m)
-    run = partial(descend, tolerance=tolerance_for(design))
-
-    def try_from(own: Array, folds: Array) -> None:
-        for part in kit.blocks(len(folds), design.footprint, 2 * BATCH_CELLS):
-            _keep_better(best, run(*objective.start_at(own[part], folds[part])), folds[part])
-
     with np.errstate(all="ignore"):
         if start is None:
-            best = run(*objective.start_at(np.tile(design.starts[0], (objective.m, 1)), every))
+            cold = objective.start_at(np.tile(design.starts[0], (objective.m, 1)), every)
+            best = descend(*cold, tolerance_for(design))
         else:
-            best = run(objective, start)
-        if len(folds := np.flatnonzero(_is_doubtful(objective, best))):
-            starts = design.starts[start is None :]
+            best = descend(objective, start, tolerance_for(design))
+        doubtful = _is_doubtful(objective, best)
+        unknown = ~doubtful if unimodal is None else ~doubtful & ~unimodal
+        if len(folds := np.flatnonzero(unknown)):
+            doubtful[folds] = ~Scan.of(objective, best.parameters[folds], folds).is_unimodal
+        if len(folds := np.flatnonzero(doubtful)):
             if start is not None:
                 best.deviance[folds], best.converged[folds] = np.inf, False
-            try_from(starts.repeat(len(folds), axis=0), np.tile(folds, len(starts)))
+            _search_widely(objective, best, folds, design.starts[start is None :])
         # Below a diagonal entry near zero, the root can turn without changing the covariance.
         # Searches stall in that valley, so they are tried again from another point on it.
         small = abs(best.parameters[:, : design.n_parameters]) < _LIFT
         if len(folds := np.flatnonzero((small & design.has_entries_below).any(axis=1))):
-            try_from(design.shaken(best.parameters[folds]), folds)
+            _try_from(objective, best, design.shaken(best.parameters[folds]), folds)
+        _certify(objective, best)
+    best.unimodal[:] = ~doubtful
     return best
+
+
+def _search_widely(objective: Objective, best: Minima, folds: Array, starts: Array) -> None:
+    """Descend from fixed starts, and then from each valley of a scan through the best result."""
+    _try_from(objective, best, starts.repeat(len(folds), axis=0), np.tile(folds, len(starts)))
+    points, places = Scan.of(objective, best.parameters[folds], folds).valleys()
+    _try_from(objective, best, points[:, : objective.design.n_parameters], folds[places])
+
+
+def _try_from(objective: Objective, best: Minima, starts: Array, folds: Array) -> None:
+    design = objective.design
+    for part in kit.blocks(len(folds), design.footprint, 2 * BATCH_CELLS):
+        found = descend(*objective.start_at(starts[part], folds[part]), tolerance_for(design))
+        _keep_better(best, found, folds[part])
+
+
+def _certify(objective: Objective, best: Minima) -> None:
+    """Keep as converged only the searches whose score is small at the point returned."""
+    design, every = objective.design, np.arange(objective.m)
+    k, prior = design.n_parameters, np.diag(0.4 / design.levels)
+    gradient = objective(best.parameters, every)[1]
+    # BFGS may have come to believe in too much curvature, so a fixed scale is asked too.
+    size = np.maximum(distances(gradient, best.inverse), distances(gradient[:, :k], prior))
+    if len(folds := np.flatnonzero(best.converged & ~(size < CERTIFIED))):
+        inverse = best.inverse[folds]
+        inverse[:, :k, :k] += prior
+        found = descend(
+            lambda parameters, searches: objective(parameters, folds[searches]),
+            Start(best.parameters[folds], inverse),
+            tolerance_for(design),
+        )
+        for ours, theirs in zip(best, found, strict=True):
+            ours[folds] = theirs
+        gradient = objective(best.parameters, every)[1]
+        best.converged[:] &= distances(gradient, best.inverse) < _ROUNDED
 
 
 def tolerance_for(design: RandomDesign) -> float:
@@ -83,8 +96,10 @@ def tolerance_for(design: RandomDesign) -> float:
 
 def _keep_better(best: Minima, found: Minima, folds: Array) -> None:
     for place, fold in enumerate(folds.tolist()):
-        # Convergence settles a tie.
-        margin = -1e-9 if found.converged[place] > best.converged[fold] else 1e-9
+        # Deviances that differ by rounding alone are tied, and convergence settles a tie.
+        rounding = 1e-9 + 1e-14 * abs(found.deviance[place])
+        gain = int(found.converged[place]) - int(best.converged[fold])
+        margin = rounding - 1e3 * rounding * gain
         if found.deviance[place] < np.fmin(best.deviance[fold], np.inf) - margin:
             for ours, theirs in zip(best, found, strict=True):
                 ours[fold] = theirs[place]
@@ -99,36 +114,12 @@ def lifted(design: RandomDesign, parameters: Array) -> Array:
     return parameters
 
 
-def gradients_at(objective: Objective, points: Array) -> Array:
-    """The gradient of the first training set's deviance at each point."""
-    parts = [
-        points[part] for part in kit.blocks(len(points), objective.design.footprint, BATCH_CELLS)
-    ]
-    with np.errstate(all="ignore"):
-        return np.vstack([objective(part, np.zeros(len(part), dtype=int))[1] for part in parts])
-
-
-def hessian_at(objective: Objective, parameters: Array, steps: Array, central: bool) -> Array:
-    """The Hessian of the first training set's deviance, by differences of the gradient."""
-    shifts = np.diag(steps)
-    points = parameters + np.vstack([shifts, -shifts if central else 0 * steps])
-    slopes = gradients_at(objective, points)
-    hessian = (slopes[: len(steps)] - slopes[len(steps) :]) / ((1 + central) * steps[:, None])
-    return (hessian + hessian.T) / 2
-
-
-def positive_inverse(hessians: Array) -> Array:
-    """Inverses that are safe to start from, even where the curvature is flat or negative."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(hessians))
-    return vectors / np.maximum(abs(values), 0.1)[..., None, :] @ vectors.mT
-
-
 def _is_doubtful(objective: Objective, minima: Minima) -> Array:
     """Whether a search may have missed the lowest minimum."""
     design, k = objective.design, objective.design.n_parameters
     own = minima.parameters[:, :k]
     errors = np.sqrt(2 * diagonals(minima.inverse)[:, :k])
-    few = design.levels < _FEW_LEVELS
+    few = design.levels < FEW_LEVELS
     weak = design.is_diagonal & few & ~(abs(own) > 4 * errors)
     wide = abs(design.entries(own)) > objective.widest * (2 - few)
     doubtful = ~minima.converged | (weak | wide).any(axis=1)
