@@ -1,0 +1,226 @@
+"""A global search of a mixed model's likelihood, which shares nothing with cvkit-mixed.
+
+The reference knows only the definitions. With ``b = Z L u`` and ``V = inv(W) + Z L L' Z'``, a
+linear model's deviance is ``log det V + n log r``, and Laplace's is ``-2 loglik + |u|^2 + log det
+(I + L'Z'WZL)`` at the modes. Each is evaluated on a wide grid, and the best points are polished.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+from cvkit.kit import Array
+from sweep.harness import NoReference
+
+STRUCTURES = {
+    "(1 | g)": [("g", ["one"])],
+    "(z | g)": [("g", ["one", "z"])],
+    "(z || g)": [("g", ["one"]), ("g", ["z"])],
+    "(1 | g) + (1 | h)": [("g", ["one"]), ("h", ["one"])],
+    "(1 | a/g)": [("a", ["one"]), ("g", ["one"])],
+}
+
+
+class Optimum(NamedTuple):
+    """``effects`` is what the random effects add to each row."""
+
+    deviance: float
+    coefficients: Array
+    effects: Array
+
+
+class Dense:
+    """``y ~ x`` with a random structure, as dense matrices on all rows of a frame."""
+
+    def __init__(self, frame: pd.DataFrame, structure: str) -> None:
+        self.X = fixed_design(frame)
+        self.terms = [
+            np.eye(frame[group].max() + 1)[frame[group]][:, :, None]
+            * frame[columns].to_numpy()[:, None]
+            for group, columns in STRUCTURES[structure]
+        ]
+        self.k = sum(term.shape[2] * (term.shape[2] + 1) // 2 for term in self.terms)
+
+    def scaled(self, theta: Array) -> Array:
+        """``Z L``, where ``sinh(theta) / 10`` fills each term's lower triangle."""
+        entries, parts = list(np.sinh(np.clip(theta, -16, 16)) / 10), []
+        for term in self.terms:
+            if term.shape[2] == 1:
+                parts.append(term[:, :, 0] * entries.pop(0))
+            else:
+                root = [[entries.pop(0), 0], [entries.pop(0), entries.pop(0)]]
+                parts.append((term @ root).reshape(len(term), -1))
+        return np.hstack(parts)
+
+    def grid(self, widest: float) -> Array:
+        """Evenly spread parameters. Only the entry below a root's diagonal needs both signs."""
+        if self.k == 1:
+            return np.linspace(0, widest, 30)[:, None]
+        points = widest * stats.qmc.Halton(self.k, scramble=False).random(60 * self.k) ** 1.5
+        if self.k == 3:
+            points[::2, 1] *= -1
+        return points
+
+    def linear(self, theta: Array, y: Array, weights: Array, reml: bool) -> Optimum:
+        """Penalised least squares by QR, on the rows of positive weight."""
+        ZL, used = self.scaled(theta), weights > 0
+        q, p, root = ZL.shape[1], self.X.shape[1], np.sqrt(weights / weights[used].mean())
+        rows = (root[:, None] * np.column_stack([ZL, self.X, y]))[used]
+        R = np.linalg.qr(np.vstack([rows, np.eye(q, q + p + 1)]), mode="r")
+        logs, freedom = 2 * np.log(abs(R.diagonal())), used.sum() - p * reml
+        solution = np.linalg.solve(R[:-1, :-1], R[:-1, -1])
+        deviance = logs[: q + p * reml].sum() + freedom * logs[-1]
+        return Optimum(deviance, solution[q:], ZL @ solution[:q])
+
+    def best_linear(self, y: Array, weights: Array, reml: bool) -> Optimum:
+        def deviance(theta: Array) -> float:
+            return self.linear(theta, y, weights, reml).deviance
+
+        grid = self.grid(12 if self.k == 1 else 9)
+        values = np.array([deviance(each) for each in grid])
+        return self.linear(polished(deviance, grid[promising(grid, values)]), y, weights, reml)
+
+    def modes(self, ZL: Array, fixed: Array, likelihood: "Likelihood", free: int) -> Array:
+        """Newton's method. The last ``free`` columns of ``ZL`` have no penalty."""
+        penalty = np.append(np.ones(ZL.shape[1] - free), np.zeros(free))
+
+        def objective(u: Array) -> float:
+            return likelihood.deviance(fixed + ZL @ u) + penalty @ u**2
+
+        eta = likelihood.saturated
+        weights = likelihood.information(eta)
+        u = np.linalg.solve(ZL.T * weights @ ZL + np.diag(penalty), (weights * (eta - fixed)) @ ZL)
+        for _ in range(100):
+            eta = fixed + ZL @ u
+            score = likelihood.score(eta) @ ZL - penalty * u
+            hessian = ZL.T * likelihood.information(eta) @ ZL + np.diag(penalty)
+            step = np.linalg.solve(hessian, score)
+            while abs(ZL @ step).max() > 0.5 and not objective(u + step) < objective(u):
+                step /= 2
+            u += step
+            if abs(ZL @ step).max() < 1e-7:
+                break
+        return u
+
+    def laplace(self, theta: Array, coefficients: Array, likelihood: "Likelihood") -> Optimum:
+        ZL, fixed = self.scaled(theta), self.X @ coefficients
+        u = self.modes(ZL, fixed, likelihood, 0)
+        eta = fixed + ZL @ u
+        M = np.eye(len(u)) + ZL.T * likelihood.information(eta) @ ZL
+        deviance = likelihood.deviance(eta) + u @ u + np.linalg.slogdet(M)[1]
+        return Optimum(deviance, coefficients, ZL @ u)
+
+    def guess(self, theta: Array, likelihood: "Likelihood") -> Array:
+        """The coefficients of the joint mode, which are near Laplace's."""
+        joint, p = np.hstack([self.scaled(theta), self.X]), self.X.shape[1]
+        return self.modes(joint, np.zeros(len(joint)), likelihood, p)[-p:]
+
+    def best_laplace(self, likelihood: "Likelihood") -> Optimum:
+        k, thetas = self.k, self.grid(5.5)[:40]
+
+        def deviance(point: Array) -> float:
+            return self.laplace(point[:k], point[k:], likelihood).deviance
+
+        try:
+            grid = np.array([np.append(each, self.guess(each, likelihood)) for each in thetas])
+            values = np.array([deviance(each) for each in grid])
+            point = polished(deviance, grid[promising(grid[:, :k], values)[:2]])
+        except np.linalg.LinAlgError:
+            raise NoReference from None
+        return self.laplace(point[:k], point[k:], likelihood)
+
+
+class ManyIntercepts(Dense):
+    """``(1 | g)`` by group sums, for more groups than dense matrices could bear."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.X, self.g, self.k = fixed_design(frame), frame.g.to_numpy(), 1
+
+    def linear(self, theta: Array, y: Array, weights: Array, reml: bool) -> Optimum:
+        g, variance, used = self.g, (np.sinh(theta[0]) / 10) ** 2, weights > 0
+        weights, joined = weights / weights[used].mean(), np.column_stack([self.X, y])
+        totals = np.bincount(g, weights)
+        means = np.column_stack([np.bincount(g, weights * each) for each in joined.T])
+        means /= np.where(totals > 0, totals, 1)[:, None]
+        within = np.sqrt(weights)[:, None] * (joined - means[g])
+        between = np.sqrt(totals / (1 + variance * totals))[:, None] * means
+        R = np.linalg.qr(np.vstack([within, between]), mode="r")
+        logs, freedom = 2 * np.log(abs(R.diagonal())), used.sum() - 2 * reml
+        deviance = np.log1p(variance * totals).sum() + reml * logs[:2].sum() + freedom * logs[2]
+        coefficients = np.linalg.solve(R[:2, :2], R[:2, 2])
+        effects = means @ np.append(-coefficients, 1) * (1 - 1 / (1 + variance * totals))
+        return Optimum(deviance, coefficients, effects[g])
+
+    def guess(self, theta: Array, likelihood: "Likelihood") -> Array:
+        weights = likelihood.information(likelihood.saturated)
+        relative = np.arcsinh(np.sinh(theta) * np.sqrt(weights[weights > 0].mean()))
+        return self.linear(relative, likelihood.saturated, weights, False).coefficients
+
+    def laplace(self, theta: Array, coefficients: Array, likelihood: "Likelihood") -> Optimum:
+        g, sd, fixed = self.g, np.sinh(min(abs(theta[0]), 16)) / 10, self.X @ coefficients
+        u = np.zeros(g.max() + 1)
+        for count in range(100):
+            eta = fixed + sd * u[g]
+            M = 1 + sd**2 * np.bincount(g, likelihood.information(eta))
+            step = (sd * np.bincount(g, likelihood.score(eta)) - u) / M
+            if abs(sd * step).max() < 1e-10:
+                break
+            u += step / np.maximum(1, abs(sd * step) * (1 + count / 10))  # shrinking, so no cycles
+        return Optimum(likelihood.deviance(eta) + u @ u + np.log(M).sum(), coefficients, sd * u[g])
+
+
+def fixed_design(frame: pd.DataFrame) -> Array:
+    return np.column_stack([frame.one, (frame.x - frame.x.mean()) / frame.x.std()])
+
+
+def reference_for(frame: pd.DataFrame, structure: str) -> Dense:
+    many = structure == "(1 | g)" and frame.g.max() > 30
+    return ManyIntercepts(frame) if many else Dense(frame, structure)
+
+
+class Likelihood(NamedTuple):
+    """Counts, or proportions of successes, with the canonical link and prior weights."""
+
+    binomial: bool
+    y: Array
+    weights: Array
+
+    @property
+    def saturated(self) -> Array:
+        return special.logit(0.1 + 0.8 * self.y) if self.binomial else np.log(self.y + 0.1)
+
+    def mean(self, eta: Array) -> Array:
+        return special.expit(eta) if self.binomial else np.exp(np.minimum(eta, 100))
+
+    def variance(self, eta: Array) -> Array:
+        return self.mean(eta) * (special.expit(-eta) if self.binomial else 1)
+
+    def deviance(self, eta: Array) -> float:
+        units = special.kl_div(self.y, self.mean(eta))
+        if self.binomial:
+            units += special.kl_div(1 - self.y, special.expit(-eta))
+        return 2 * self.weights @ np.where(self.weights > 0, units, 0)
+
+    def score(self, eta: Array) -> Array:
+        return self.weights * (self.y - self.mean(eta))
+
+    def information(self, eta: Array) -> Array:
+        return self.weights * self.variance(eta)
+
+
+def promising(grid: Array, values: Array) -> Array:
+    """The places of the four lowest points that are no higher than their nearest neighbours."""
+    nearest = np.linalg.norm(grid[:, None] - grid, axis=2).argsort(axis=1)[:, : 3 * grid.shape[1]]
+    places = np.flatnonzero(values <= values[nearest].min(axis=1))
+    if not len(places):
+        raise NoReference
+    return places[values[places].argsort()[:4]]
+
+
+def polished(deviance: Callable[[Array], float], starts: Array) -> Array:
+    # A small shift leaves the stationary point that a variance of zero always is.
+    fits = [optimize.minimize(deviance, each + 0.02, jac="3-point", tol=1e-6) for each in starts]
+    return min(fits, key=lambda fit: fit.fun).x

@@ -1,0 +1,213 @@
+"""Mixed models' fits and folds, against a global search of the likelihood."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy import special, stats
+
+import cvkit
+from cvkit.kit import Array
+from cvkit_glmm_pql import glmm_pql
+from cvkit_mixed import glmm, lmm
+from sweep.harness import NoReference
+from sweep.mixed_reference import STRUCTURES, Likelihood, reference_for
+
+Generator = np.random.Generator
+GAP = 1e-3  # in standard deviations of the response; a polish without gradients reaches 1e-5
+
+
+def clustered(rng: Generator, groups: int, largest: int = 7) -> pd.DataFrame:
+    """Groups with a signal ``eta``, whose slope on ``x`` often changes sign within them."""
+    sizes = rng.integers(1, largest + 1, groups) if rng.random() < 0.5 else np.full(groups, 4)
+    g = np.arange(groups).repeat(np.maximum(sizes, np.arange(groups) % 2 * 3))
+    n, between = len(g), rng.normal(size=groups)
+    if rng.random() < 0.2:
+        between[0] *= 6
+    within, z, h = (
+        rng.normal(size=n) * rng.choice([0.1, 0.3, 1]),
+        rng.normal(size=n),
+        rng.permutation(n) % 5,
+    )
+    slope = rng.choice([1, -0.5, -1.5, -3])
+    sd = rng.choice([0, 0.3, 1], 4)
+    eta = between[g] + slope * within + sd[0] * rng.normal(size=groups)[g]
+    others = sd[1] * rng.normal(size=groups)[g] * z + sd[2] * rng.normal(size=5)[h]
+    others += sd[3] * rng.normal(size=groups)[g // 3]
+    x = (between[g] + within + rng.choice([0, 2000])) * rng.choice([1e-6, 1, 1e6])
+    columns = {"g": g, "a": g // 3, "h": h, "x": x, "z": z, "eta": eta, "others": others / 2}
+    return pd.DataFrame(columns).assign(one=1.0)
+
+
+def normal(rng: Generator, groups: int, structure: str, largest: int = 7) -> pd.DataFrame:
+    frame = clustered(rng, groups, largest)
+    weights = np.exp(rng.normal(size=len(frame)) * rng.choice([0, 0, 0.5, 2]))
+    errors = rng.normal(size=len(frame)) * rng.choice([0.02, 0.2, 0.5, 1]) / np.sqrt(weights)
+    y = frame.eta + (structure != "(1 | g)") * frame.others + errors + rng.choice([0, 1e4])
+    return frame.assign(y=y * rng.choice([1e-8, 1, 1e8]), w=weights * rng.choice([1e-9, 1, 1e9]))
+
+
+def discrete(rng: Generator, groups: int, structure: str, binomial: bool) -> pd.DataFrame:
+    frame = clustered(rng, groups)
+    eta = (frame.eta + (structure != "(1 | g)") * frame.others).clip(-5, 5).to_numpy()
+    if binomial:
+        trials = np.full(len(eta), rng.choice([2, 10, 10_000]))
+        return frame.assign(y=rng.binomial(trials, special.expit(eta)) / trials, w=trials * 1.0)
+    return frame.assign(y=rng.poisson(np.exp(eta + rng.choice([0, 2, 6, 13]))) * 1.0, w=1.0)
+
+
+def splitting(rng: Generator) -> dict[str, Any]:
+    choices = [{"k": 5}, {"k": 10}, {"clusters": "g"}, {"clusters": "g", "k": 4}]
+    return choices[rng.integers(len(choices))] | {"seed": int(rng.integers(1000))}
+
+
+class Case(NamedTuple):
+    """A data set and the ways to fit it.
+
+    Attributes:
+        refit: Fits a frame with the plugin's own fitter.
+        reference: Gives the linear predictor of every row, without and with the random effects,
+            and the log-likelihood if there is one, from a mask of training rows.
+        link: Turns a mean into a linear predictor.
+        unit: What counts as a large difference between linear predictors.
+    """
+
+    frame: pd.DataFrame
+    refit: Callable[[pd.DataFrame], Any]
+    reference: Callable[[Array], tuple[Array, Array, float | None]]
+    link: Callable[[Array], Array] = np.asarray
+    unit: float = 1.0
+
+    def check(self, options: dict[str, Any], fit: Any = None) -> None:
+        """Compare the folds that moved most and least with fresh fits, and one with the search."""
+        frame, full, by_cases = self.frame, self.refit(self.frame), "clusters" not in options
+        fit = full if fit is None else fit
+        result = cvkit.cv(fit, new_groups="zero", adjust=False, progress=False, **options)
+        folds, found = result.folds, self.link(result.predictions.to_numpy())
+        moves = abs(found - full.predict(random_effects=by_cases, which="linear").to_numpy())
+        order = np.argsort([moves[test].mean() for test in folds])
+        for fold in order[[0, 1, -2, -1]]:
+            train, test = folds.train(fold), folds.test(fold)
+            fresh = self.refit(frame.iloc[train])
+            expected = fresh.predict(frame.iloc[test], random_effects=by_cases, which="linear")
+            gap = abs(found[test] - expected.to_numpy())[np.isfinite(found[test])] / self.unit
+            assert (gap < GAP).all(), f"fold {fold} is {gap.max():.2g} from a fresh fit"
+        self.check_optimum(fresh, np.isin(np.arange(len(frame)), train))
+
+    def check_optimum(self, fit: Any, train: Array) -> None:
+        *expected, log_likelihood = self.reference(train)
+        found = [fit.predict(self.frame, random_effects=each, which="linear") for each in (0, 1)]
+        gap = abs(np.array(found) - expected).max() / self.unit
+        if log_likelihood is not None:
+            shortfall = log_likelihood - fit.llf
+            assert abs(shortfall) < 1e-4 or shortfall < 0, f"{shortfall:.2g} below the maximum"
+            if gap > GAP and shortfall < 0:
+                raise NoReference  # the search stopped below cvkit's maximum
+        assert gap < GAP, f"{gap:.2g} from the reference"
+
+
+def linear_case(rng: Generator, groups: int, structure: str, weighted: bool = True) -> Case:
+    frame, reml = normal(rng, groups, structure), bool(rng.integers(2))
+    frame = frame if weighted else frame.assign(w=1.0)
+    dense, centre, unit = reference_for(frame, structure), frame.y.mean(), frame.y.std()
+
+    def reference(train: Array) -> tuple[Array, Array, float]:
+        weights, freedom = frame.w.to_numpy() * train, train.sum() - 2 * reml
+        best = dense.best_linear((frame.y.to_numpy() - centre) / unit, weights, reml)
+        fixed = centre + unit * dense.X @ best.coefficients
+        deviance = best.deviance + freedom * (1 + np.log(2 * np.pi * unit**2 / freedom))
+        deviance += 2 * reml * np.log(frame.x.std())
+        deviance -= np.log(weights[train] / weights[train].mean()).sum()
+        return fixed, fixed + unit * best.effects, -deviance / 2
+
+    def refit(rows: pd.DataFrame) -> Any:
+        return lmm(f"y ~ x + {structure}", rows, reml, weights="w")
+
+    return Case(frame, refit, reference, unit=unit)
+
+
+def discrete_case(rng: Generator, groups: int, structure: str, pql: bool = False) -> Case:
+    binomial = bool(rng.integers(2))
+    frame = discrete(rng, groups, structure, binomial)
+    dense, y, weights = reference_for(frame, structure), frame.y.to_numpy(), frame.w.to_numpy()
+    family = sm.families.Binomial() if binomial else sm.families.Poisson()
+
+    def by_laplace(train: Array) -> tuple[Array, Array, float]:
+        best = dense.best_laplace(Likelihood(binomial, y, weights * train))
+        if binomial:
+            saturated = stats.binom.logpmf(np.round(y * weights), weights, y)
+        else:
+            saturated = stats.poisson.logpmf(y, y)
+        fixed = dense.X @ best.coefficients
+        return fixed, fixed + best.effects, saturated[train].sum() - best.deviance / 2
+
+    def by_pql(train: Array) -> tuple[Array, Array, None]:
+        likelihood = Likelihood(binomial, y, weights * train)
+        eta = dense.X @ dense.modes(dense.X, np.zeros(len(y)), likelihood, 2)
+        for _ in range(10):
+            working = np.where(
+                train, eta + (y - likelihood.mean(eta)) / likelihood.variance(eta), 0
+            )
+            best = dense.best_linear(working, likelihood.information(eta), reml=False)
+            last, fixed = eta, dense.X @ best.coefficients
+            eta = fixed + best.effects
+            if ((eta - last)[train] ** 2).sum() < 1e-6 * (eta[train] ** 2).sum():
+                return fixed, eta, None
+        raise NoReference  # an unsettled path magnifies the search's own error
+
+    def refit(rows: pd.DataFrame) -> Any:
+        return (glmm_pql if pql else glmm)(f"y ~ x + {structure}", rows, family, weights="w")
+
+    return Case(frame, refit, by_pql if pql else by_laplace, special.logit if binomial else np.log)
+
+
+def trial_intercepts(rng: Generator) -> None:
+    linear_case(rng, rng.choice([6, 12, 20, 60]), "(1 | g)").check(splitting(rng))
+
+
+def trial_leave_one_case_out(rng: Generator) -> None:
+    linear_case(rng, rng.choice([6, 20, 60]), "(1 | g)").check({"k": "loo"})
+
+
+def trial_polynomial(rng: Generator) -> None:
+    linear_case(rng, 600, "(1 | g)").check({"clusters": "g"} if rng.integers(2) else {"k": "loo"})
+
+
+def trial_slopes(rng: Generator) -> None:
+    structure = rng.choice(["(z | g)", "(z || g)"])
+    linear_case(rng, rng.choice([8, 16]), structure).check(splitting(rng))
+
+
+def trial_crossed_and_nested(rng: Generator) -> None:
+    structure = rng.choice(["(1 | g) + (1 | h)", "(1 | a/g)"])
+    linear_case(rng, rng.choice([12, 24]), structure).check(splitting(rng))
+
+
+def trial_mixedlm(rng: Generator) -> None:
+    case = linear_case(rng, rng.choice([8, 20]), "(1 | g)", weighted=False)
+    frame = case.frame.assign(x=stats.zscore(case.frame.x))  # which statsmodels needs
+    try:
+        model = smf.mixedlm("y ~ x", frame, groups="g")
+        fit = model.fit(reml=case.refit(case.frame).method == "REML")
+    except np.linalg.LinAlgError:
+        raise NoReference from None
+    case.check(splitting(rng), fit)
+
+
+def trial_laplace(rng: Generator) -> None:
+    discrete_case(rng, rng.choice([8, 20, 52]), "(1 | g)").check(splitting(rng))
+
+
+def trial_laplace_structures(rng: Generator) -> None:
+    discrete_case(rng, 12, rng.choice(list(STRUCTURES)[1:])).check(splitting(rng))
+
+
+def trial_taylor(rng: Generator) -> None:
+    discrete_case(rng, 510, "(1 | g)").check({"clusters": "g"})
+
+
+def trial_pql(rng: Generator) -> None:
+    discrete_case(rng, rng.choice([8, 20, 52]), "(1 | g)", pql=True).check(splitting(rng))
