@@ -28,7 +28,7 @@ _STILL_MOVING = 1e-2
 _FLAT = 1e7
 
 
-class Fitted(NamedTuple):
+class FitState(NamedTuple):
     """The state of an estimate.
 
     Attributes:
@@ -67,40 +67,52 @@ class Classifier(Estimator):
         X, seen = basis.matrix, np.bincount(self.y).nonzero()[0]
         likelihood = self._among(seen, X)
         if len(seen) == 1 or not basis.rank:
-            return Estimate(np.zeros((basis.rank, likelihood.equations)), state=Fitted(seen))
+            return Estimate(np.zeros((basis.rank, likelihood.equations)), state=FitState(seen))
         constant = basis.whitener @ (X.sum(axis=0) @ basis.whitener)
         self.check_design(X, constant)
-        if start is not None and np.array_equal(start.state.seen, seen):
-            found = _estimate(likelihood, _climb(likelihood, _packed(start)), seen)
+        if self.concave and start is not None and np.array_equal(start.state.seen, seen):
+            found = _estimate(likelihood, _maximise(likelihood, _packed(start)), seen)
             # A start far along a ridge has no slope left by which to show the separation.
             if found.converged and found.diverging is None and not _is_flat(found, basis):
                 return found
-        return _estimate(likelihood, _climb(likelihood, likelihood.first_guess(constant)), seen)
+        optimum = _maximise(likelihood, self.fresh_start(likelihood, constant))
+        return _estimate(likelihood, optimum, seen)
+
+    @property
+    def concave(self) -> bool:
+        """Whether the log-likelihood is. Only then may a fold start from another fit."""
+        return True
+
+    def fresh_start(self, likelihood: Likelihood, constant: Array) -> Array:
+        """Where Newton's method starts, knowing only these rows."""
+        return likelihood.starting_values(constant)
 
     def check_design(self, X: Array, constant: Array) -> None:
         """Refuse a design that does not suit. ``X @ constant`` is its nearest to a constant."""
 
     def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array:
         seen = estimate.state.seen
-        chances = np.zeros((len(self.classes), len(X))).T
+        probabilities = np.zeros((len(self.classes), len(X))).T
         if len(seen) == 1:
-            chances[:, seen] = 1
+            probabilities[:, seen] = 1
         else:
             likelihood = self.likelihood(X, np.empty(0), len(seen))
             with np.errstate(all="ignore"):
-                chances[:, seen] = likelihood.predict(_packed(estimate)[None])[0]
-        return chances
+                probabilities[:, seen] = likelihood.predict(_packed(estimate)[None])[0]
+        return probabilities
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         seen = estimate.state.seen
         with np.errstate(all="ignore"):
-            return 0.0 if len(seen) == 1 else self._among(seen, X).height(_packed(estimate))
+            return 0.0 if len(seen) == 1 else self._among(seen, X).log_likelihood(_packed(estimate))
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
     ) -> FoldSolver | None:
         seen, information = estimate.state
-        if len(seen) < len(self.classes) or information is None or whiten(information) is None:
+        if not self.concave or len(seen) < len(self.classes):
+            return None
+        if information is None or whiten(information) is None:
             return None
         likelihood, report = self._among(seen, basis.matrix), replace(self, cases={}).report
         return ClassFolds(likelihood, basis, _packed(estimate), information, report, approximate)
@@ -110,12 +122,12 @@ def _packed(estimate: Estimate) -> Array:
     return np.concatenate([estimate.coefficients.T.ravel(), estimate.others])
 
 
-def _climb(likelihood: Likelihood, start: Array) -> Optimum:
+def _maximise(likelihood: Likelihood, start: Array) -> Optimum:
     def derivatives(parameters: Array) -> tuple[Array, Array]:
         score, information = likelihood.total_derivatives(parameters)
         return score, made_positive(information)
 
-    return maximise(likelihood.height, derivatives, start)
+    return maximise(likelihood.log_likelihood, derivatives, start)
 
 
 def _estimate(likelihood: Likelihood, optimum: Optimum, seen: Array) -> Estimate:
@@ -123,7 +135,7 @@ def _estimate(likelihood: Likelihood, optimum: Optimum, seen: Array) -> Estimate
     found, step = coefficients.transpose(1, 2, 0)
     # If predictors still move when the likelihood has stopped rising, its maximum is at infinity.
     separated = optimum.converged and abs(likelihood.X @ step).max() > _STILL_MOVING
-    state = Fitted(seen, optimum.information)
+    state = FitState(seen, optimum.information)
     return Estimate(found, others[:, 0], state, optimum.converged, step if separated else None)
 
 

@@ -28,7 +28,7 @@ class Cumulative(Likelihood):
     def rank(self) -> int:
         return 2
 
-    def first_guess(self, constant: Array) -> Array:
+    def starting_values(self, constant: Array) -> Array:
         cuts = self.latent.native.ppf(np.bincount(self.y).cumsum()[:-1] / len(self.y))
         coefficients = -cuts[0] * constant
         if self.offset is not None:  # cancel what the design can, lest rows start in a far tail
@@ -55,18 +55,21 @@ class Cumulative(Likelihood):
 
     def scores(self, parameters: Array, zero_held: Callable[[Array], Array]) -> Array:
         lower, upper = self._interval(parameters)
-        chance = self.latent.between(lower, upper)
-        low, high = (zero_held(self.latent.density(end) / chance) for end in (lower, upper))
+        probability = self.latent.between(lower, upper)
+        low, high = (zero_held(self.latent.density(end) / probability) for end in (lower, upper))
         below, above = self._ends
         return np.hstack([(low - high) @ self.X, high @ above - low @ below])
 
     def _by_ends(self, parameters: Array) -> tuple[Array, ...]:
         """Each row's density over probability at both ends, and its information about them."""
         lower, upper = (end[0] for end in self._interval(parameters[None]))
-        chance = self.latent.between(lower, upper)
-        low, high = self.latent.density(lower) / chance, self.latent.density(upper) / chance
-        low_low = low**2 + self.latent.slope(lower) / chance
-        high_high = high**2 - self.latent.slope(upper) / chance
+        probability = self.latent.between(lower, upper)
+        low, high = (
+            self.latent.density(lower) / probability,
+            self.latent.density(upper) / probability,
+        )
+        low_low = low**2 + self.latent.slope(lower) / probability
+        high_high = high**2 - self.latent.slope(upper) / probability
         return low, high, low_low, -low * high, high_high
 
     def derivatives(self, parameters: Array) -> tuple[Array, Array]:

@@ -1,19 +1,21 @@
 """The two models, with their parameters named and ordered as statsmodels has them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.model import LikelihoodModel
 from statsmodels.discrete.discrete_model import MNLogit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from cvkit.kit import Array, Estimate
+from cvkit.kit import Array, Estimate, collecting
 from cvkit_multinomial.classifier import Classifier
 from cvkit_multinomial.cumulative import Cumulative
 from cvkit_multinomial.latent import Latent
+from cvkit_multinomial.likelihood import Likelihood
 from cvkit_multinomial.softmax import Softmax
 
 
@@ -45,9 +47,38 @@ class Multinomial(Classifier):
 
 @dataclass(frozen=True, eq=False)
 class Ordered(Classifier):
-    """A cumulative link model. Its design starts with an intercept: minus the first threshold."""
+    """A cumulative link model. Its design starts with an intercept: minus the first threshold.
+
+    Attributes:
+        optimiser: The user's arguments to ``OrderedModel.fit``.
+    """
 
     latent: Latent
+    optimiser: Mapping[str, Any]
+
+    @property
+    def concave(self) -> bool:
+        return self.latent.log_concave
+
+    def fresh_start(self, likelihood: Likelihood, constant: Array) -> Array:
+        """Where there may be several maxima, statsmodels' own fit chooses among them."""
+        if self.concave:
+            return super().fresh_start(likelihood, constant)
+        X = likelihood.X
+        slopes = np.arange(X.shape[1]) != abs(constant * np.linalg.norm(X, axis=0)).argmax()
+        exog = X[:, slopes] if slopes.any() else None
+        with collecting(), np.errstate(all="ignore"):
+            model = OrderedModel(
+                likelihood.y, exog, likelihood.offset, self.latent.native, hasconst=False
+            )
+            # The base class's fit is the same search, without the costly standard errors.
+            found = LikelihoodModel.fit(
+                model, model.start_params, disp=0, skip_hessian=True, **self.optimiser
+            ).params
+        thresholds = model.transform_threshold_params(found)[1:-1]
+        coefficients = -thresholds[0] * constant
+        coefficients[slopes] += found[: slopes.sum()]
+        return np.concatenate([coefficients, thresholds[1:] - thresholds[0]])
 
     def likelihood(self, X: Array, y: Array, count: int) -> Cumulative:
         return Cumulative(X, y, self.cases.get("offset"), count, self.latent)

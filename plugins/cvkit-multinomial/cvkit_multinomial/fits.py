@@ -7,9 +7,14 @@ import pandas as pd
 
 from cvkit import ModelInfo
 from cvkit.kit import STOPPED_SHORT, Array, Estimate, Predictors, StatsmodelsFit, parse
-from cvkit_multinomial.classifier import Classifier, Fitted
+from cvkit_multinomial.classifier import Classifier, FitState
 from cvkit_multinomial.estimators import Multinomial, Ordered
 from cvkit_multinomial.latent import Latent
+
+# The information matrix of this many parameters takes 200 MB.
+MAX_PARAMETERS = 5000
+# The recorded options that decide where a search ends.
+_SEARCH_OPTIONS = ("maxiter", "maxfun", "gtol", "xtol", "ftol", "tol", "pgtol", "min_method")
 
 
 def describe_multinomial(result: Any, data: pd.DataFrame | None) -> ModelInfo:
@@ -19,7 +24,8 @@ def describe_multinomial(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     if odd.any():
         raise ValueError(
             f"The response {fit.response} is not exactly one class in {odd.sum():,} rows: it is "
-            "missing there, or holds counts or shares. Fit the model to one labelled row per case."
+            "missing there, or holds counts or proportions. Fit the model to one labelled row "
+            "per case."
         )
     used, y, classes = _classes(fit)
     table = np.column_stack([np.zeros(len(result.params)), np.asarray(result.params)])[:, used]
@@ -29,6 +35,11 @@ def describe_multinomial(result: Any, data: pd.DataFrame | None) -> ModelInfo:
 
 def describe_ordered(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, model = _with_intercept(StatsmodelsFit.of(result, data)), result.model
+    if "loglike" in vars(model):
+        raise ValueError(
+            "This OrderedModel was given its own loglike, which cvkit does not repeat. Pass a "
+            "function of the training rows that fits it and returns a predictor."
+        )
     used, y, classes = _classes(fit)
     cases = {"y": y}
     if model.offset is not None:
@@ -40,17 +51,37 @@ def describe_ordered(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     estimate = Estimate(coefficients[:, None], thresholds[1:] - thresholds[0])
     latent = Latent.of(model.distr)
     name = f"OrderedModel ({latent.name})"
-    return _describe(fit, Ordered(cases, classes, latent), estimate, name)
+    optimiser = {} if latent.log_concave else _optimiser(result, latent)
+    return _describe(fit, Ordered(cases, classes, latent, optimiser), estimate, name)
+
+
+def _optimiser(result: Any, latent: Latent) -> dict[str, Any]:
+    """The arguments that repeat the user's search, for a likelihood with several maxima."""
+    settings = result.mle_settings
+    if not np.array_equal(settings["start_params"], result.model.start_params):
+        raise ValueError(
+            f"With distr={latent.name} the likelihood may have several maxima, so start_params "
+            "can choose the fit, and cvkit cannot tell whether they came from held-out rows. Fit "
+            "without them, or pass a function of the training rows that returns a predictor."
+        )
+    options = {name: settings[name] for name in _SEARCH_OPTIONS if name in settings}
+    return options | {"method": settings["optimizer"]}
 
 
 def _describe(
     fit: StatsmodelsFit, estimator: Classifier, estimate: Estimate, name: str
 ) -> ModelInfo:
+    count = estimate.coefficients.size + len(estimate.others)
+    if count > MAX_PARAMETERS:
+        raise ValueError(
+            f"This {name} has {count:,} parameters for its {len(estimator.classes):,} classes, "
+            f"and cvkit takes at most {MAX_PARAMETERS:,}. Merge rare classes, or drop predictors."
+        )
     # statsmodels' Newton iteration can end in NaN, under separation or with an unused category.
     failed = not np.isfinite(np.asarray(fit.result.params)).all()
     return fit.describe(
         estimator,
-        estimate._replace(state=Fitted(np.arange(len(estimator.classes)))),
+        estimate._replace(state=FitState(np.arange(len(estimator.classes)))),
         name=name,
         classes=estimator.classes,
         stopped_short=(lambda: STOPPED_SHORT) if failed else None,

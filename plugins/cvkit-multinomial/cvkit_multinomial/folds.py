@@ -11,7 +11,7 @@ from cvkit_multinomial.likelihood import Likelihood
 
 
 class ClassFolds(FoldSolver):
-    """Each split starts at the full fit, preconditioned by its information less the split's share.
+    """Each split starts at the full fit, preconditioned by the information of its training rows.
 
     Args:
         likelihood: Of all rows, on ``basis.matrix``. Every class must occur.
@@ -46,7 +46,7 @@ class ClassFolds(FoldSolver):
 
     def solve(self, folds: Folds) -> Solution:
         with np.errstate(all="ignore"):
-            removed, downdates = self._shares(folds.held)
+            removed, downdates = self._held_out_derivatives(folds.held)
             declined = downdates.unsafe | self._loses_class_or_rank(folds.held)
             if self._approximate:
                 parameters = self._parameters - downdates.solve(removed)
@@ -71,7 +71,7 @@ class ClassFolds(FoldSolver):
         rows, columns = self._basis.matrix.shape
         return 2e-8 * float(np.clip(np.sqrt(rows / columns) / 3, 1, 50))
 
-    def _shares(self, held: Folds) -> tuple[Array, Downdates]:
+    def _held_out_derivatives(self, held: Folds) -> tuple[Array, Downdates]:
         """The score of the rows that each split holds out, and its information without them."""
         likelihood, size = self._likelihood, len(self._parameters)
         count = len(held.rows) * likelihood.rank
@@ -80,8 +80,8 @@ class ClassFolds(FoldSolver):
             scores, roots = likelihood.take(held.rows).row_derivatives(self._parameters)
             removed, roots, grams = held.sums(scores), roots.reshape(count, size), None
         else:
-            shares = [likelihood.total_derivatives(self._parameters, rows) for rows in held]
-            removed, grams = (np.array(each) for each in zip(*shares, strict=True))
+            parts = [likelihood.total_derivatives(self._parameters, rows) for rows in held]
+            removed, grams = (np.array(each) for each in zip(*parts, strict=True))
             roots = np.empty((0, size))
         whitener = whiten(self._information)
         assert whitener is not None

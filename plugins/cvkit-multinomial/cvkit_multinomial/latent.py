@@ -7,6 +7,12 @@ from scipy import special, stats
 
 from cvkit.kit import Array
 
+# A smooth log-concave density gives a concave log-likelihood (Pratt, 1981), and so one maximum.
+_LOG_CONCAVE = {
+    type(each)
+    for each in (stats.norm, stats.logistic, stats.gumbel_l, stats.gumbel_r, stats.hypsecant)
+}
+
 
 class Latent:
     """Any continuous distribution of scipy's. Every method accepts infinite arguments."""
@@ -17,12 +23,23 @@ class Latent:
     @staticmethod
     def of(native: Any) -> "Latent":
         """The fastest implementation of a scipy distribution."""
+        if not all(hasattr(native, method) for method in ("cdf", "sf", "pdf", "ppf")):
+            raise ValueError(
+                f"This OrderedModel's distr is a {type(native).__name__}, which cvkit cannot "
+                "refit. Use 'logit', 'probit' or a scipy.stats.rv_continuous, or pass a function "
+                "of the training rows that returns a predictor."
+            )
         known = {type(stats.norm): Normal, type(stats.logistic): Logistic}
         return known.get(type(native), Latent)(native)
 
     @property
     def name(self) -> str:
         return str(self.native.name)
+
+    @property
+    def log_concave(self) -> bool:
+        """Whether the density is known to be."""
+        return type(self.native) in _LOG_CONCAVE
 
     def between(self, lower: Array, upper: Array) -> Array:
         """The probability of an interval, taken from the nearer tail to keep its digits."""

@@ -35,7 +35,7 @@ class Likelihood(ABC):
         """The number of linear predictors."""
 
     @abstractmethod
-    def first_guess(self, constant: Array) -> Array:
+    def starting_values(self, constant: Array) -> Array:
         """Parameters to start from, given the coefficients that best fit a column of ones."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ class Likelihood(ABC):
         others = self.unpack(parameters)[1][..., None]
         return np.moveaxis(self.probabilities(self.linear(parameters), others), 0, -1)
 
-    def height(self, parameters: Array) -> float:
+    def log_likelihood(self, parameters: Array) -> float:
         """The log-likelihood."""
         parts = blocks(len(self.X), self.count)
         return sum(float(self.take(part).log_densities(parameters).sum()) for part in parts)

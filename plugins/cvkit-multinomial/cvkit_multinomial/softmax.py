@@ -19,16 +19,16 @@ class Softmax(Likelihood):
     def equations(self) -> int:
         return self.count - 1
 
-    def first_guess(self, constant: Array) -> Array:
+    def starting_values(self, constant: Array) -> Array:
         counts = np.bincount(self.y)
         return np.outer(np.log(counts[1:] / counts[0]), constant).ravel()
 
     def probabilities(self, eta: Array, others: Array) -> Array:
         odds, first, total = _odds(eta)
-        chances = np.empty((self.count, *total.shape))
-        np.divide(first, total, out=chances[0])
-        np.divide(odds, total, out=chances[1:])
-        return chances
+        probabilities = np.empty((self.count, *total.shape))
+        np.divide(first, total, out=probabilities[0])
+        np.divide(odds, total, out=probabilities[1:])
+        return probabilities
 
     def log_densities(self, parameters: Array) -> Array:
         eta = np.vstack([np.zeros(len(self.y)), self.linear(parameters[None])[:, 0]])
@@ -47,23 +47,23 @@ class Softmax(Likelihood):
 
     def derivatives(self, parameters: Array) -> tuple[Array, Array]:
         X, p = self.X, self.X.shape[1]
-        chances = self.predict(parameters[None])[0].T[1:]
-        weighted = chances[:, None] * X.T
+        probabilities = self.predict(parameters[None])[0].T[1:]
+        weighted = probabilities[:, None] * X.T
         stacked = weighted.reshape(-1, len(X))
         information = -(stacked @ stacked.T)
         # Taking p - p^2 row by row keeps the digits that a difference of sums would lose.
-        weighted *= 1 - chances[:, None]
+        weighted *= 1 - probabilities[:, None]
         for k, block in enumerate(weighted @ X):
             information[k * p : (k + 1) * p, k * p : (k + 1) * p] = block
-        return ((self._indicators - chances) @ X).ravel(), information
+        return ((self._indicators - probabilities) @ X).ravel(), information
 
     def row_derivatives(self, parameters: Array) -> tuple[Array, Array]:
         n, every = len(self.X), self.predict(parameters[None])[0]
-        chances = every[:, 1:]
-        scores = (self._indicators.T - chances)[:, :, None] * self.X[:, None]
+        probabilities = every[:, 1:]
+        scores = (self._indicators.T - probabilities)[:, :, None] * self.X[:, None]
         # R = diag(sqrt(p)) (I - 1 p' / (1 + sqrt(p_0))) has R'R = diag(p) - p p'.
-        shrunk = chances / (1 + np.sqrt(every[:, :1]))
-        roots = np.sqrt(chances)[:, :, None] * (np.eye(self.equations) - shrunk[:, None])
+        shrunk = probabilities / (1 + np.sqrt(every[:, :1]))
+        roots = np.sqrt(probabilities)[:, :, None] * (np.eye(self.equations) - shrunk[:, None])
         roots = roots[..., None] * self.X[:, None, None]
         return scores.reshape(n, -1), roots.reshape(n, self.equations, -1)
 

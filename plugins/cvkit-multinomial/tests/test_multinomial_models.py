@@ -4,6 +4,8 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -109,7 +111,9 @@ def test_fast_equals_refit(kind, n, classes, k, scale, seed):
     assert_fast_equals_refit(fit, k=k)
 
 
-@pytest.mark.parametrize("distr", ["probit", stats.gumbel_l, stats.cauchy])
+@pytest.mark.parametrize(
+    "distr", ["probit", stats.gumbel_l, stats.cauchy, stats.hypsecant, stats.moyal]
+)
 def test_distribution_and_offset(distr):
     def fit(d):
         return ordered(d, distr=distr, offset=d.z / 2)
@@ -168,10 +172,10 @@ def test_an_absent_class_keeps_its_column(fitter, absent):
     d = rows()
     d.loc[d.y == absent, "fold"] = 0
     fast, _ = assert_fast_equals_refit(fitter(d), folds="fold")
-    chances = fast.probabilities[d.fold == 0]
-    assert (chances[absent] == 0).all()
+    probabilities = fast.probabilities[d.fold == 0]
+    assert (probabilities[absent] == 0).all()
     want = fitter(d[d.fold != 0]).predict(d[d.fold == 0])
-    assert_allclose(chances.drop(columns=absent), want, atol=1e-5)
+    assert_allclose(probabilities.drop(columns=absent), want, atol=1e-5)
     by_function = cvkit.cv(fitter, d, response="y", folds="fold")
     assert_allclose(by_function.probabilities, fast.probabilities, atol=1e-5)
 
@@ -195,8 +199,10 @@ def test_an_absent_reference_level_is_averaged_over(fitter):
     d.loc[d.g == "a", "fold"] = 0
     fast, _ = assert_fast_equals_refit(fitter(d), folds="fold")
     train, test = d[d.fold != 0], d[d.g == "a"]
-    shares, fit = train.g.value_counts(normalize=True), fitter(train)
-    want = sum(share * fit.predict(test.assign(g=level)) for level, share in shares.items())
+    proportions, fit = train.g.value_counts(normalize=True), fitter(train)
+    want = sum(
+        proportion * fit.predict(test.assign(g=level)) for level, proportion in proportions.items()
+    )
     assert_allclose(fast.probabilities.loc[test.index], want, atol=1e-5)
 
 
@@ -234,11 +240,11 @@ def test_stepwise_and_its_model(fitter):
 
 
 @both
-def test_no_predictors_gives_the_training_shares(fitter):
+def test_no_predictors_gives_the_training_proportions(fitter):
     d = rows()
     r = cvkit.cv(fitter(d), folds="fold", select=lambda training: training.with_terms([]))
-    shares = d.y[d.fold != 0].value_counts(normalize=True).sort_index()
-    assert_allclose(r.probabilities.iloc[0], shares, atol=1e-8)
+    proportions = d.y[d.fold != 0].value_counts(normalize=True).sort_index()
+    assert_allclose(r.probabilities.iloc[0], proportions, atol=1e-8)
     assert cvkit.cv(fitter(d), folds="fold").baseline == pytest.approx(r.value)
 
 
@@ -272,6 +278,44 @@ def test_refusals():
     d["y"] = d.y.to_numpy()[::-1]
     with pytest.raises(ValueError, match="edited"):
         cvkit.cv(fit)
+
+
+def test_settings_that_cannot_be_repeated_are_refused():
+    d = rows()
+    cauchit = OrderedModel.from_formula("y ~ x", d, distr=stats.cauchy)
+    with pytest.raises(ValueError, match="start_params"):
+        cvkit.cv(cauchit.fit([1, -1, 0, 0], disp=0))
+    lookalike = SimpleNamespace(
+        name="own", cdf=stats.norm.cdf, pdf=stats.norm.pdf, ppf=stats.norm.ppf
+    )
+    with pytest.raises(ValueError, match="distr is a SimpleNamespace"):
+        cvkit.cv(ordered(d, distr=lookalike))
+
+
+def test_too_many_parameters_are_refused(monkeypatch):
+    monkeypatch.setattr("cvkit_multinomial.fits.MAX_PARAMETERS", 11)
+    with pytest.raises(ValueError, match="12 parameters for its 4 classes"):
+        cvkit.cv(multinomial(rows()))
+
+
+@pytest.mark.parametrize("fitter", [multinomial, ordered, partial(ordered, distr="probit")])
+@pytest.mark.parametrize("k", [5, "loo"])
+def test_tame_data_needs_no_refits(fitter, k):
+    summary = str(cvkit.cv(fitter(rows(300)), k=k, seed=1))
+    assert "exact iteration" in summary and "refit" not in summary
+
+
+@pytest.mark.parametrize("model", [sm.MNLogit, OrderedModel])
+@pytest.mark.parametrize("order", [[False, True], [-1, 1], ["no", "yes"], ["well", "ill"]])
+def test_the_event_is_the_second_of_two_classes(model, order):
+    d = rows(classes=2).sort_values("y", ascending=False)
+    y = pd.Series(np.array(order)[d.y], d.index, name="y")
+    if isinstance(order[0], str):
+        y = y.astype(pd.CategoricalDtype(order, ordered=True))
+    X = d[["x"]] if model is OrderedModel else sm.add_constant(d[["x"]])
+    r = cvkit.cv(model(y, X).fit(method="bfgs", disp=0), folds=d.fold)
+    assert list(r.probabilities.columns) == order
+    assert np.corrcoef(r.predictions, d.y)[0, 1] > 0.2
 
 
 def test_the_entry_point_is_light():
