@@ -2,13 +2,16 @@
 
 import difflib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pandas as pd
 import pluggy
 
 from cvkit import hookspecs
+from cvkit.arrays import Array
+from cvkit.criteria import Criterion
 from cvkit.errors import PluginError
 from cvkit.protocols import Design, Estimates, FoldSolver, Kind, ModelInfo, NewGroups
 
@@ -119,9 +122,16 @@ class Binding:
         formula: str | None,
         columns: tuple[str, ...] | None = None,
         edited: tuple[str, ...] = (),
+        clusters: Array | None = None,
     ) -> Any:
         return self._required(
-            "cvkit_refit", model=model, data=data, formula=formula, columns=columns, edited=edited
+            "cvkit_refit",
+            model=model,
+            data=data,
+            formula=formula,
+            columns=columns,
+            edited=edited,
+            clusters=clusters,
         )
 
     def predict(
@@ -158,6 +168,7 @@ class Binding:
         approximate: bool,
         random_effects: bool,
         new_groups: NewGroups,
+        clusters: Array | None,
     ) -> FoldSolver | None:
         return self._hook.cvkit_fold_solver(
             model=model,
@@ -165,7 +176,14 @@ class Binding:
             approximate=approximate,
             random_effects=random_effects,
             new_groups=new_groups,
+            clusters=clusters,
         )
+
+    def adapt_criterion(self, criterion: Any) -> Criterion | None:
+        return self._hook.cvkit_adapt_criterion(criterion=criterion)
+
+    def worker_settings(self) -> Callable[[], AbstractContextManager[Any]] | None:
+        return self._hook.cvkit_worker_settings()
 
     def catalogue(self, hook: str) -> Mapping[str, Any]:
         """What it offers through `cvkit_criteria` or `cvkit_selection_procedures`."""

@@ -34,7 +34,9 @@ def names_among(*arguments: Any) -> tuple[str, ...]:
 def per_row(value: Any, argument: str, subject: Subject) -> pd.Series:
     """One value for each row that the model used, none of them missing."""
     source, rows = subject.source, subject.info.rows
-    if isinstance(value, str) or (_is_key(value) and value in source.columns):
+    if _is_key(value) and value not in source.columns and value in source.index.names:
+        series = subject.index.get_level_values(value).to_series()
+    elif isinstance(value, str) or (_is_key(value) and value in source.columns):
         if value not in source.columns:
             error = unknown_column(value, source, argument)
             raise ValueError(f"{error} If the fit does not hold it, pass its frame as data=.")
@@ -52,7 +54,7 @@ def per_row(value: Any, argument: str, subject: Subject) -> pd.Series:
 
 
 def _is_key(value: Any) -> bool:
-    return isinstance(value, Hashable) and not isinstance(value, tuple | range)
+    return isinstance(value, Hashable) and not isinstance(value, tuple | range | None)
 
 
 def _aligned(value: Any, argument: str, subject: Subject) -> pd.Series:
@@ -91,7 +93,9 @@ def groups(value: Any, argument: str, subject: Subject, sort: bool = False) -> G
         several = [column for _, column in value.items()]
     elif isinstance(value, list | tuple) and value and isinstance(value[0], str):
         labels_per_row = len(value) in (subject.n, len(subject.source))
-        if not labels_per_row and (len(value) <= 3 or value[0] in subject.source.columns):
+        if not labels_per_row and (
+            len(value) <= 3 or value[0] in (*subject.source.columns, *subject.source.index.names)
+        ):
             several = list(value)
     columns = [per_row(each, argument, subject) for each in several]
     name = ", ".join(str(column.name) for column in columns if column.name is not None)

@@ -19,11 +19,13 @@ class Criterion:
         name: The key of ``result[name]``.
         loss: ``(y, yhat) -> array``, one loss per row. Only a criterion with a loss has a bias
             adjustment, a standard error and an interval.
-        score: ``(y, yhat) -> float`` for all held-out predictions together. It is given
-            ``weights`` if it has a parameter of that name.
+        score: ``(y, yhat) -> float`` for all held-out predictions together. It is also given any
+            of these that it names: ``weights``; ``classes``, the labels or None; and
+            ``is_probability``, whether the model predicts probabilities.
         kind: The kind of prediction that ``yhat`` is. With ``"probability"``, ``yhat`` has a
             column per class and ``y`` holds column numbers.
-        better: ``"lower"``, ``"higher"``, or the ideal value.
+        better: ``"lower"``, ``"higher"``, or the ideal value. If it is None, cvkit finds the
+            direction by trial.
         responses: The types of response that it suits.
         within_folds: Whether rows may be compared only within a fold. If so, ``score`` also
             takes ``folds``, the fold number of each row.
@@ -35,7 +37,7 @@ class Criterion:
     loss: Callable[[Any, Any], Any] | None = None
     score: Callable[..., Any] | None = None
     kind: Kind = "mean"
-    better: Better = "lower"
+    better: Better | None = "lower"
     responses: tuple[ResponseType, ...] = get_args(ResponseType)
     within_folds: bool = False
     finish: Callable[[float], float] | None = None
@@ -58,8 +60,8 @@ class Criterion:
 
     def badness(self, value: float) -> float:
         """A number that is lower for the better of two values."""
-        if isinstance(self.better, str):
-            return value if self.better == "lower" else -value
+        if self.better is None or isinstance(self.better, str):
+            return -value if self.better == "higher" else value
         return abs(value - self.better)
 
     def best(self, values: Mapping[Any, float]) -> Any:

@@ -8,7 +8,7 @@ from cvkit.arrays import Array, blocks
 from cvkit.criteria import squared_error
 from cvkit.errors import FoldError, PluginError
 from cvkit.folds import Folds
-from cvkit.notes import collecting
+from cvkit.notes import collecting, is_filtered
 from cvkit.outcome import Outcome
 from cvkit.parallel import Workers
 from cvkit.protocols import FoldSolver, Kind, Solution
@@ -70,7 +70,7 @@ class Job:
         return outcome
 
     def _attempt(self, batch: Folds) -> tuple[Outcome, Array]:
-        with collecting() as notes:
+        with collecting(is_filtered()) as notes:
             solution = self.solver.solve(batch)
             declined = np.zeros(len(batch), dtype=bool)
             if solution.declined is not None:

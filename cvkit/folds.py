@@ -76,11 +76,15 @@ class Folds:
         return map(self.test, range(len(self)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Folds) and all(
-            ours.n == theirs.n
-            and np.array_equal(ours.bounds, theirs.bounds)
-            and np.array_equal(ours.rows, theirs.rows)
-            for ours, theirs in [(self, other), (self.held, other.held)]
+        if not (isinstance(other, Folds) and self.n == other.n):
+            return False
+        if not (
+            np.array_equal(self.bounds, other.bounds) and np.array_equal(self.rows, other.rows)
+        ):
+            return False
+        return (self.trains is None and other.trains is None) or all(
+            np.array_equal(np.sort(self.train(split)), np.sort(other.train(split)))
+            for split in range(len(self))
         )
 
     def __repr__(self) -> str:

@@ -30,6 +30,11 @@ def as_frame(data: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
     )
 
 
+def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame that later edits do not reach. Before pandas 3, that takes a copy of the data."""
+    return frame.copy(deep=pd.__version__.startswith("2."))
+
+
 def is_positional(index: pd.Index) -> bool:
     """Whether an index is the default one, 0 to n - 1."""
     return isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
@@ -90,7 +95,7 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, source: pd.DataFrame, rows: Array | None = None) -> "Sample":
         """Take ``rows`` from ``source``. Later edits to ``source`` do not reach the sample."""
-        source = source.copy(deep=False)
+        source = snapshot(source)
         if rows is None or len(rows) == len(source):
             return cls(source, None, by_position(source))
         return cls(source, rows, by_position(source.take(rows)))

@@ -7,12 +7,14 @@ selection step has replaced; a plugin that slices arrays of its own must read th
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pluggy
 from numpy.typing import ArrayLike
 from pandas import DataFrame
 
+from cvkit.arrays import Array
 from cvkit.criteria import Criterion
 from cvkit.protocols import Design, Estimates, FoldSolver, Kind, ModelInfo, NewGroups
 
@@ -48,14 +50,16 @@ def cvkit_refit(
     formula: str | None,
     columns: tuple[str, ...] | None,
     edited: tuple[str, ...],
+    clusters: Array | None,
 ) -> Any:
     """Fit ``formula`` to ``data`` with the settings of ``model``.
 
     Called per fold. Return a new fit and leave both arguments unchanged. ``data`` holds
     training rows only: learn knots, scales and variances again from it. ``formula`` is the
     model's own unless a selection step changed it. ``columns`` is None unless a step chose
-    among the columns of your `cvkit_design`. If the fit has a method ``unwrap()``, users get
-    what that returns as ``result.model``.
+    among the columns of your `cvkit_design`. ``clusters`` numbers each row's cluster, if the
+    user gave any, for a model that tunes itself on inner folds. If the fit has a method
+    ``unwrap()``, users get what that returns as ``result.model``.
     """
 
 
@@ -98,7 +102,12 @@ def cvkit_design(
 
 @hookspec(firstresult=True)
 def cvkit_fold_solver(
-    model: Any, data: DataFrame, approximate: bool, random_effects: bool, new_groups: NewGroups
+    model: Any,
+    data: DataFrame,
+    approximate: bool,
+    random_effects: bool,
+    new_groups: NewGroups,
+    clusters: Array | None,
 ) -> FoldSolver | None:
     """Return a fast path for cross-validating the rows of ``data``, or None.
 
@@ -112,6 +121,23 @@ def cvkit_fold_solver(
 def cvkit_criteria() -> Mapping[str, Criterion]:
     """Return criteria by name. Called on every plugin, once."""
     return {}
+
+
+@hookspec(firstresult=True)
+def cvkit_adapt_criterion(criterion: Any) -> Criterion | None:
+    """Turn another library's metric, scorer or name for one into a criterion, or return None.
+
+    Called on every plugin, for each function or object given as ``criterion=`` and for each name
+    that no catalogue holds.
+    """
+
+
+@hookspec(firstresult=True)
+def cvkit_worker_settings() -> Callable[[], AbstractContextManager[Any]] | None:
+    """Return what makes a context in which a library's global settings are as they are now.
+
+    Called on every plugin before a parallel run. Each worker enters the context while it fits.
+    """
 
 
 @hookspec

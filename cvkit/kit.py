@@ -1,12 +1,13 @@
 """Building blocks for plugin authors. It imports scipy and patsy, so import it lazily."""
 
+from typing import TYPE_CHECKING, Any
+
 from cvkit.arrays import Array, Rows, blocks
 from cvkit.criteria import name_of
 from cvkit.formulas.predictors import Predictors
 from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, split
 from cvkit.frames import Sample, as_floats, as_frame, locate, unknown_column
 from cvkit.matrix.estimator import Estimate, Estimator
-from cvkit.matrix.families import Family
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.model import MatrixModel
 from cvkit.matrix.statsmodels_fits import STOPPED_SHORT, StatsmodelsFit
@@ -32,6 +33,18 @@ from cvkit.numerics.products import (
 from cvkit.protocols import ColumnSearch, Effects, Kind, NewGroups
 from cvkit.response import most_probable
 from cvkit.subject import Subject
+
+if TYPE_CHECKING:
+    from cvkit.matrix.families import Family
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name != "Family":  # it alone imports statsmodels, which takes a second
+            raise AttributeError(f"module 'cvkit.kit' has no attribute {name!r}")
+        from cvkit.matrix.families import Family
+
+        return Family
+
 
 __all__ = [
     "STOPPED_SHORT",

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cvkit.arrays import Array, blocks
-from cvkit.notes import note
+from cvkit.notes import listing, note
+
+_MOST_COMBINATIONS = 100_000
 
 
 class Levels(NamedTuple):
@@ -42,33 +44,42 @@ def average_over_levels(
     """
     absent = {name: factor.absent for name, factor in factors.items()}
     for name, factor in factors.items():
-        for row in absent[name].nonzero()[0]:
-            label = factor.labels[row]
+        if absent[name].any():
             note(
-                f"Level {getattr(label, 'item', lambda x=label: x)()!r} of {name} is absent from "
-                "the training rows, so its predictions average over the levels seen.",
+                f"Where a level of {name} is absent from the training rows, predictions average "
+                "over the levels seen.",
                 warn=True,
-                rows=positions[row : row + 1].tolist(),
+                rows=positions[absent[name]].tolist() if len(positions) else (),
+                levels=pd.Index(factor.labels[absent[name]].tolist()).unique().tolist(),
             )
+    copies = np.prod(
+        [np.where(absent[name], np.count_nonzero(f.counts), 1.0) for name, f in factors.items()],
+        axis=0,
+    ).max()
+    if copies > _MOST_COMBINATIONS:
+        raise ValueError(
+            f"A held-out row has new levels of {listing([n for n in absent if absent[n].any()])} "
+            f"at once, which would take an average over {copies:,.0f} combinations; the limit is "
+            f"{_MOST_COMBINATIONS:,}. Merge rare levels, or fit a mixed model."
+        )
 
     def averaged(chosen: slice) -> Array:
         rows = np.arange(chosen.start, chosen.stop)
-        shares = np.ones(len(rows))
+        weights = np.ones(len(rows))
         codes = {name: factor.codes[rows] for name, factor in factors.items()}
         for name, factor in factors.items():
             seen = factor.counts.nonzero()[0]
             copies = np.where(absent[name][rows], len(seen), 1)
-            rows, shares = rows.repeat(copies), shares.repeat(copies)
+            rows, weights = rows.repeat(copies), weights.repeat(copies)
             codes = {other: each.repeat(copies) for other, each in codes.items()}
             stand_ins = absent[name][rows]
             codes[name][stand_ins] = np.resize(seen, stand_ins.sum())
-            shares[stand_ins] *= factor.counts[codes[name][stand_ins]] / factor.counts.sum()
+            weights[stand_ins] *= factor.counts[codes[name][stand_ins]] / factor.counts.sum()
         values = predict(rows, codes)
         starts = rows.searchsorted(np.arange(chosen.start, chosen.stop))
         if log:
-            return np.logaddexp.reduceat(values + np.log(shares), starts)
-        return np.add.reduceat((values.T * shares).T, starts)
+            return np.logaddexp.reduceat(values + np.log(weights), starts)
+        return np.add.reduceat((values.T * weights).T, starts)
 
-    copies = np.prod([len(f.counts) for name, f in factors.items() if absent[name].any()])
     length = len(next(iter(absent.values())))
     return np.concatenate([averaged(rows) for rows in blocks(length, int(copies), 2**13)])

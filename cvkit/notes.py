@@ -18,9 +18,11 @@ class Note(NamedTuple):
     fold: int | None = None
     rows: tuple[int, ...] = ()
     topic: str | None = None  # notes with one topic are merged; by default the text itself
+    levels: tuple[str, ...] = ()
 
 
 _collected: ContextVar[list[Note] | None] = ContextVar("cvkit_notes", default=None)
+_unfiltered: ContextVar[bool] = ContextVar("cvkit_unfiltered", default=False)
 
 
 def note(
@@ -30,6 +32,7 @@ def note(
     fold: int | None = None,
     rows: Iterable[int] = (),
     topic: str | None = None,
+    levels: Iterable[Any] = (),
 ) -> None:
     """Add a sentence to the result's ``notes``. Equal sentences are merged.
 
@@ -39,12 +42,27 @@ def note(
         fold: The split's place in its batch. Only a fold solver needs to give it.
         rows: Positions of the rows concerned.
         topic: Merges sentences that differ only in their figures. The first is kept.
+        levels: The levels of a factor that it concerns.
     """
     notes = _collected.get()
     if notes is not None:
-        notes.append(Note(text, warn, fold, tuple(rows), topic))
+        notes.append(Note(text, warn, fold, tuple(rows), topic, tuple(map(repr, levels))))
     elif warn:
         warnings.warn(text, CVWarning, stacklevel=2)
+
+
+class _MatchesWhileUnfiltered(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _unfiltered.get()
+
+
+class _Unfiltered(Warning, metaclass=_MatchesWhileUnfiltered):
+    """As a filter's category, it matches every warning, but only in the thread that asks."""
+
+
+def users_filters() -> list[Any]:
+    """The warning filters, without the one that cvkit adds."""
+    return [each for each in warnings.filters if each[2] is not _Unfiltered]
 
 
 class _WarningRouter:
@@ -60,7 +78,10 @@ class _WarningRouter:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._patch.enter_context(warnings.catch_warnings(action="always"))
+                self._patch.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("always", _Unfiltered)
+                # Last, so that the user's filters hold; it makes a warning show in every fold.
+                warnings.simplefilter("always", append=True)
                 self._show, warnings.showwarning = warnings.showwarning, self._route
 
     def __exit__(self, *exception: object) -> None:
@@ -84,15 +105,25 @@ _router = _WarningRouter()
 
 
 @contextmanager
-def collecting() -> Iterator[list[Note]]:
-    """Gather the notes and warnings raised inside the block, as data."""
+def collecting(filtered: bool = False) -> Iterator[list[Note]]:
+    """Gather the notes and warnings raised inside the block, as data.
+
+    Args:
+        filtered: Whether the user's warning filters apply, as they should to the user's code.
+    """
     notes: list[Note] = []
-    token = _collected.set(notes)
+    tokens = _collected.set(notes), _unfiltered.set(not filtered)
     try:
         with _router:
             yield notes
     finally:
-        _collected.reset(token)
+        _collected.reset(tokens[0])
+        _unfiltered.reset(tokens[1])
+
+
+def is_filtered() -> bool:
+    """Whether the user's warning filters apply here."""
+    return not _unfiltered.get()
 
 
 def listing(items: Sequence[Any], most: int = 6) -> str:
@@ -115,10 +146,16 @@ def merge(notes: Iterable[Note], splits: Folds, row_labels: Any) -> list[Note]:
     for topic, alike in by_topic.items():
         folds = sorted({each.fold for each in alike if each.fold is not None})
         rows = sorted({row for each in alike for row in each.rows})
+        levels = list(dict.fromkeys(level for each in alike for level in each.levels))
+        named = {
+            "level": levels,
+            "fold": splits.labels[folds] if folds else [],
+            "row": row_labels[rows] if rows else [],
+        }
         places = [
-            f"{noun}{'s' * (len(found) > 1)} {listing(labels[found])}"
-            for noun, found, labels in [("fold", folds, splits.labels), ("row", rows, row_labels)]
-            if found
+            f"{noun if len(found) == 1 else noun + 's'} {listing(found)}"
+            for noun, found in named.items()
+            if len(found)
         ]
         text = alike[0].text
         if places:

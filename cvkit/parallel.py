@@ -1,20 +1,25 @@
 """Running batches here, or through joblib on whichever backend is active."""
 
+import os
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cvkit import registry
 from cvkit.arrays import Array, blocks
+from cvkit.notes import users_filters
 from cvkit.progress import Progress
 
 Task = TypeVar("Task")
 _ATTEMPTS = 3
-_received: dict[str, Callable[[Any], Any]] = {}  # in a worker: the latest job
+_received: dict[str, Any] = {}  # in a worker: the latest job, and its settings
 
 
 class Workers(NamedTuple):
@@ -43,14 +48,18 @@ def _in_parallel(
     from cvkit.shipping import pack
 
     # joblib ships an array once, by memory map or by Dask's scatter, however many tasks share it.
-    pickled, token = pack(job), uuid.uuid4().hex
+    settings = [*registry.worker_settings(), partial(_filtering, os.getpid(), users_filters())]
+    pickled, token = pack((job, settings)), uuid.uuid4().hex
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
     chunks = [tasks[part] for part in blocks(len(tasks), 16 * count, len(tasks))]
     for attempts_left in reversed(range(_ATTEMPTS)):
         parcel = np.frombuffer(pickled, dtype=np.uint8)
         calls = [joblib.delayed(_work)(token, parcel, chunk) for chunk in chunks]
         try:
             with _blas().limit(limits=1):
-                parallel = joblib.Parallel(n_jobs, return_as="generator", max_nbytes=2**12)
+                parallel = joblib.Parallel(
+                    n_jobs, return_as="generator" if streams else "list", max_nbytes=2**12
+                )
                 for results in parallel(calls):
                     del chunks[0]
                     yield from results
@@ -63,16 +72,29 @@ def _in_parallel(
 
 
 def _work(token: str, parcel: Array, tasks: Sequence[Any]) -> list[Any]:
-    job = _received.get(token)
-    if job is None:
+    received = _received.get(token)
+    if received is None:
         from cvkit.shipping import unpack
 
-        job = unpack(parcel.data)
+        received = unpack(parcel.data)
         _received.clear()
-        _received[token] = job
+        _received[token] = received
         _blas.cache_clear()  # the job may have loaded another library
-    with _blas().limit(limits=1):
+    job, settings = received
+    with _blas().limit(limits=1), ExitStack() as contexts:
+        for setting in settings:
+            contexts.enter_context(setting())
         return [job(task) for task in tasks]
+
+
+@contextmanager
+def _filtering(process: int, filters: list[Any]) -> Iterator[None]:
+    """The caller's warning filters, in another process. Threads share them already."""
+    with ExitStack() as context:
+        if os.getpid() != process:
+            context.enter_context(warnings.catch_warnings())
+            warnings.filters = list(filters)
+        yield
 
 
 @cache

@@ -104,14 +104,22 @@ def deal(
 
 def _balance(clusters: Array, strata: Array, order: Array, k: int) -> Array:
     """Give each cluster, roughly the largest first, to the fold that most lacks its strata."""
-    shares = np.zeros((len(order), strata.max() + 1))
-    np.add.at(shares, (clusters, strata), 1)
-    shares /= np.maximum(shares.sum(axis=0), 1)
+    from scipy import sparse
+
+    # A cluster holds few of the strata, so the table of its portions of each is sparse.
+    portions = sparse.csr_array((1 / np.bincount(strata)[strata], (clusters, strata)))
+    if k * portions.shape[1] > 2**23:
+        raise ValueError(
+            f"stratify has {portions.shape[1]:,} values that vary within clusters, too many to "
+            f"balance over {k:,} folds. Use coarser strata, or fewer folds."
+        )
     # Sorting by coarse size leaves room for chance, so that repeats differ.
-    bulk = np.log2(shares.max(axis=1)).round()
-    held, codes = np.zeros((k, shares.shape[1])), np.empty(len(order), dtype=np.intp)
+    bulk = np.log2(np.maximum.reduceat(portions.data, portions.indptr[:-1])).round()
+    held, codes = np.zeros((k, portions.shape[1])), np.empty(len(order), dtype=np.intp)
     for turn, cluster in enumerate(order[(-bulk[order]).argsort(kind="stable")]):
-        fold = turn if turn < k else (held @ shares[cluster]).argmin()
-        held[fold] += shares[cluster]
+        entries = slice(*portions.indptr[cluster : cluster + 2])
+        its_strata, amounts = portions.indices[entries], portions.data[entries]
+        fold = turn if turn < k else (held[:, its_strata] @ amounts).argmin()
+        held[fold, its_strata] += amounts
         codes[cluster] = fold
     return codes

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from cvkit.arrays import Array
 from cvkit.folds import Folds
 
-Kind: TypeAlias = Literal["mean", "probability", "log_density", "deviance"]
+Kind: TypeAlias = Literal["mean", "probability", "log_density", "deviance", "score"]
 NewGroups: TypeAlias = Literal["average", "zero"]
 
 
@@ -28,8 +28,17 @@ class ModelInfo:
         formula: The model's formula. Declaring it promises that `cvkit_refit` can fit another.
         kinds: The kinds of prediction on offer. A model with ``classes`` needs only
             ``"probability"``, or with two classes the ``"mean"``: the chance of the second.
-        criterion: The default criterion; by default ``"mse"``, or ``"bayes_rule"`` for three
-            or more classes.
+        criterion: The default criterion, or its name; by default ``"mse"``, or ``"bayes_rule"``
+            for three or more classes.
+        measures: What each kind of prediction is measured in, where that depends on the model, as
+            in ``{"deviance": "Poisson", "log_density": "probability"}``. Models whose measures
+            differ are not compared by that kind.
+        trials: How many trials, or how much exposure, each row's deviance and density cover.
+        predicts_probability: Whether the mean is a probability. By default it is taken to be one
+            if the response is binary, and its range is checked where that matters.
+        learns: True if a fit must depend on its training rows, so that cvkit refuses one that
+            does not.
+        features: The columns that a model without a formula reads.
         classes: The response's labels, in the order of the columns of probabilities.
         factors: Categorical columns. Where a training fold lacks a level of one, the core
             averages the predictions at the levels seen.
@@ -38,7 +47,7 @@ class ModelInfo:
         predicts_in_bulk: Whether the core may predict all rows in one call, and pick out the
             held-out ones. Otherwise `cvkit_predict` gets a fold's test rows by themselves.
         frequencies: How many cases each row stands for.
-        n_parameters: The number of estimated parameters, which governs ``interval="auto"``.
+        n_parameters: The number of estimated parameters, those of variances included.
         template: What the hooks receive in place of the user's fit, and what travels to
             worker processes. `cvkit_predict` and `cvkit_estimates` never receive it.
         fit: The fit to all rows, where the user's object is only a recipe for one.
@@ -58,7 +67,7 @@ class ModelInfo:
     response: str | None = None
     formula: str | None = None
     kinds: tuple[Kind, ...] = ("mean",)
-    criterion: str | None = None
+    criterion: Any = None
     classes: Sequence[Any] | None = None
     factors: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
@@ -71,6 +80,11 @@ class ModelInfo:
     baseline: Callable[[], Any] | None = None
     standalone: Callable[[], Any] | None = None
     prepare: Callable[[], "ModelInfo"] | None = None
+    measures: Mapping[str, str] = field(default_factory=dict)
+    trials: Array | None = None
+    predicts_probability: bool | None = None
+    learns: bool = False
+    features: Sequence[Any] | None = None
 
 
 class Effects(NamedTuple):

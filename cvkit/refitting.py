@@ -116,12 +116,14 @@ def _ask(training: Training, kind: Kind, frame: pd.DataFrame, edited: tuple[str,
     shape = (
         (len(frame),) if classes is None or kind != "probability" else (len(frame), len(classes))
     )
+    if kind == "mean" and classes is not None and values.shape == (len(frame), 2):
+        values = values[:, 1]  # a model of two classes may always give both probabilities
     if values.shape not in (shape, (*shape, 1)):
         raise PluginError(
             f"cvkit_predict of the plugin {subject.binding.name!r} returned shape {values.shape} "
             f"for kind {kind!r}, where {shape} is needed: one prediction for each row."
         )
-    return values.reshape(shape)
+    return subject.response.oriented(kind, values.reshape(shape))
 
 
 def _absent_levels(training: Training, rows: Array) -> dict[str, Levels]:

@@ -200,8 +200,28 @@ def _unsupported(model: Any, plugin: str | None) -> UnsupportedModelError:
     return UnsupportedModelError(f"{who} {_title(model)}.{''.join(_load_errors())} {advice}")
 
 
+def _implementing(hook: str) -> list[Binding]:
+    bindings = [each.binding for each in plugins() if each.binding and hook in each.binding.hooks]
+    return sorted(bindings, key=lambda binding: binding.tier(hook) or 0)
+
+
+def adapted_criterion(given: Any) -> Criterion | None:
+    """What the first plugin that knows another library's metric makes of it."""
+    found = (each.adapt_criterion(given) for each in _implementing("cvkit_adapt_criterion"))
+    return next(filter(None, found), None)
+
+
+def worker_settings() -> list[Callable[[], Any]]:
+    """What makes, in a worker, each plugin's context of global settings."""
+    found = (each.worker_settings() for each in _implementing("cvkit_worker_settings"))
+    return list(filter(None, found))
+
+
 def criterion(name: str) -> Criterion:
     """The criterion of that name."""
+    listed = any(name in each.criteria for each in plugins())
+    if not listed and (adapted := adapted_criterion(name)):
+        return adapted
     return _look_up(name, "criterion", "cvkit_criteria", lambda each: each.criteria)
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 from cvkit.arrays import Array, Rows
 from cvkit.criteria import ResponseType
 from cvkit.errors import PluginError
+from cvkit.folds import Folds
 from cvkit.frames import as_floats
-from cvkit.protocols import Kind, ModelInfo
+from cvkit.protocols import FoldSolver, Kind, ModelInfo, Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,9 @@ class Response:
     values: Array
     classes: pd.Index | None
     kinds: tuple[Kind, ...]  # what the model itself can predict
+    swapped: bool = False  # whether the model takes its two classes the other way round
+    is_probability: bool | None = None
+    trials: Array | None = None
 
     @classmethod
     def of(cls, raw: Any, info: ModelInfo) -> "Response":
@@ -33,7 +37,9 @@ class Response:
                 "It must return one value for each row."
             )
         classes = None if info.classes is None else pd.Index(list(info.classes))
+        swapped = classes is not None and len(classes) == 2 and _is_reversed(classes, info)
         if classes is not None:
+            classes = classes[::-1] if swapped else classes
             values = classes.get_indexer(np.asarray(raw, dtype=object)).astype(float)
             values[values < 0] = np.nan
         else:
@@ -50,8 +56,17 @@ class Response:
                 f"{(~np.isfinite(values)).sum()} rows, which cannot be scored. Drop those rows."
             )
         values.flags.writeable = False
-        by_class = classes is not None and (len(classes) > 2 or info.kinds == ("mean",))
-        return cls(name, values, classes, ("probability",) if by_class else info.kinds)
+        kinds = ("probability",) if classes is not None and len(classes) > 2 else info.kinds
+        is_probability = True if classes is not None else info.predicts_probability
+        return cls(name, values, classes, kinds, swapped, is_probability, info.trials)
+
+    def oriented(self, kind: Kind, predicted: Array) -> Array:
+        """A model's own predictions, with the second of `classes` as the event."""
+        if not self.swapped or kind in ("log_density", "deviance"):
+            return predicted
+        if kind == "probability":
+            return predicted[..., ::-1]
+        return 1 - predicted if kind == "mean" else -predicted
 
     @cached_property
     def type(self) -> ResponseType:
@@ -80,7 +95,7 @@ class Response:
             return kind
         if self._by_class:
             return "probability"
-        return "mean" if self.type == "binary" else None
+        return "mean" if self.type == "binary" or kind == "score" else None
 
     def observed(self, kind: Kind, rows: Rows) -> Array:
         """What a criterion that reads predictions of this kind takes as ``y``."""
@@ -94,14 +109,16 @@ class Response:
         """Predictions of ``kind`` from those of its `source`. A leading axis of folds may stay."""
         if kind in self.kinds:
             return predicted
-        chances = predicted if self._by_class else np.stack([1 - predicted, predicted], -1)
+        if kind == "score":
+            return self.derive("mean", predicted, rows)
+        probabilities = predicted if self._by_class else np.stack([1 - predicted, predicted], -1)
         if kind == "probability":
-            return chances
+            return probabilities
         if kind == "mean":
             if self.classes is None or self.type == "binary":
-                return chances[..., -1]
-            return self.classes.to_numpy()[most_probable(chances)]
-        own = chances[..., np.arange(chances.shape[-2]), self.codes[rows]]
+                return probabilities[..., -1]
+            return self.classes.to_numpy()[most_probable(probabilities)]
+        own = probabilities[..., np.arange(probabilities.shape[-2]), self.codes[rows]]
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(own) * (1 if kind == "log_density" else -2)
 
@@ -120,11 +137,48 @@ class Response:
         return predicted @ moves
 
 
-def most_probable(chances: Array) -> Array:
+def _is_reversed(classes: pd.Index, info: ModelInfo) -> bool:
+    """Whether two classes are against their column's categorical order, or else sorted order."""
+    column = info.data.get(info.response) if info.response is not None else None
+    if isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
+        first, second = column.cat.categories.get_indexer(classes)
+        if min(first, second) >= 0:
+            return bool(first > second)
+    try:
+        return bool(classes[0] > classes[1])
+    except TypeError:  # labels of mixed types have no order
+        return False
+
+
+class Reoriented(FoldSolver):
+    """A fast path whose model takes the first class for the event."""
+
+    def __init__(self, solver: FoldSolver, response: Response) -> None:
+        self._solver, self._response = solver, response
+        self.method, self.coefficient_names = solver.method, solver.coefficient_names
+        self.refits, self.closed_form = solver.refits, solver.closed_form
+
+    def solve(self, folds: Folds) -> Solution:
+        solution, oriented = self._solver.solve(folds), self._response.oriented
+        held_out = solution.held_out
+        return solution._replace(
+            predict=lambda kind, block: oriented(kind, solution.predict(kind, block)),
+            held_out=None if held_out is None else lambda kind: oriented(kind, held_out(kind)),
+        )
+
+    def batch_size(self, folds: Folds) -> int:
+        return self._solver.batch_size(folds)
+
+    def fitted(self, kind: Kind) -> Array | None:
+        values = self._solver.fitted(kind)
+        return None if values is None else self._response.oriented(kind, values)
+
+
+def most_probable(probabilities: Array) -> Array:
     """The first class of highest probability. Rounding error does not break a tie."""
-    best = np.zeros(chances.shape[:-1], dtype=np.intp)
-    highest = chances[..., 0]
-    for column in range(1, chances.shape[-1]):  # far quicker than argmax along a short axis
-        best[chances[..., column] > highest + 1e-9] = column
-        highest = np.maximum(highest, chances[..., column])
+    best = np.zeros(probabilities.shape[:-1], dtype=np.intp)
+    highest = probabilities[..., 0]
+    for column in range(1, probabilities.shape[-1]):  # far quicker than argmax along a short axis
+        best[probabilities[..., column] > highest + 1e-9] = column
+        highest = np.maximum(highest, probabilities[..., column])
     return best

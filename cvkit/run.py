@@ -208,7 +208,11 @@ def _check_value(scorer: Scorer, value: float, scored: str) -> None:
         )
     if np.isinf(value):
         note(
-            f"The criterion {scorer.name!r} is infinite for {scored}: the model gave no chance, "
-            "or no bound, to something that happened.",
+            f"The criterion {scorer.name!r} is infinite for {scored}"
+            + (
+                ": the model gave no chance, or no bound, to something that happened."
+                if scorer.casewise
+                else "."
+            ),
             warn=True,
         )

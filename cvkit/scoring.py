@@ -28,8 +28,10 @@ def read_criteria(value: Any) -> tuple[Criterion, ...]:
         if isinstance(each, str):
             found = registry.criterion(each)
             each = found if found.name == each else replace(found, name=each)
+        elif not isinstance(each, Criterion) and (adapted := registry.adapted_criterion(each)):
+            each = adapted
         elif callable(each):
-            each = Criterion(name_of(each), score=each)
+            each = Criterion(name_of(each), score=each, better=None)
         elif not isinstance(each, Criterion):
             raise TypeError(
                 f"criterion={each!r} is not a criterion. Give a name such as 'mse', a function "
@@ -72,7 +74,7 @@ class Scorer:
                 "distribution. Use a criterion of the mean, such as 'mse' or 'mae'."
             )
         scorer = cls(criterion, response, weights, kind)
-        if weights is not None and not (scorer.casewise or scorer._takes_weights):
+        if weights is not None and not (scorer.casewise or "weights" in scorer._parameters):
             raise ValueError(
                 f"The rows have weights, but the criterion {criterion.name!r} would ignore them. "
                 "Give its function a parameter named weights, or use cvkit.casewise(loss)."
@@ -94,8 +96,8 @@ class Scorer:
         return self.casewise and self.criterion.finish is None
 
     @cached_property
-    def _takes_weights(self) -> bool:
-        return "weights" in inspect.signature(self.criterion.score).parameters  # type: ignore[arg-type]
+    def _parameters(self) -> frozenset[str]:
+        return frozenset(inspect.signature(self.criterion.score).parameters)  # type: ignore[arg-type]
 
     def _arguments(self, predicted: Array, rows: Rows) -> tuple[Array, Array]:
         kind = self.criterion.kind
@@ -136,8 +138,16 @@ class Scorer:
         extras: dict[str, Any] = {}
         if self.weights is not None:
             extras["weights"] = self.weights[rows]
-        elif self._takes_weights:
+        elif "weights" in self._parameters:
             extras["weights"] = np.ones(len(y))
+        response = self.response
+        if "classes" in self._parameters:
+            extras["classes"] = None if response.classes is None else tuple(response.classes)
+        if "is_probability" in self._parameters:
+            unknown = response.is_probability is None
+            extras["is_probability"] = (
+                response.type == "binary" if unknown else response.is_probability
+            )
         if self.criterion.within_folds:
             extras["folds"] = np.zeros(len(y), dtype=np.intp) if folds is None else folds
         value = np.asarray(self.criterion.score(y, yhat, **extras))

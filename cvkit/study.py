@@ -16,6 +16,7 @@ from cvkit.notes import collecting, note
 from cvkit.parallel import Workers
 from cvkit.protocols import FoldSolver, Kind
 from cvkit.refitting import Refitter, TransformedFit, apply_steps, predict
+from cvkit.response import Reoriented
 from cvkit.scoring import Scorer
 from cvkit.subject import Subject
 from cvkit.training import Setting, Step, Training
@@ -29,13 +30,15 @@ def fast_solver(training: Training) -> FoldSolver | None:
     subject, setting = training.subject, training.setting
     if setting.method == "refit" or not replace(training, rows=None).is_original:
         return None
-    return subject.binding.fold_solver(
+    solver = subject.binding.fold_solver(
         subject.template,
         subject.data if training.rows is None else training.data,
         setting.method == "approximate",
         setting.random_effects,
         setting.new_groups,
+        training.clusters,
     )
+    return Reoriented(solver, subject.response) if solver and subject.response.swapped else solver
 
 
 class Study:

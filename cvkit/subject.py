@@ -12,10 +12,12 @@ import pandas as pd
 from cvkit import registry
 from cvkit.arrays import Array
 from cvkit.binding import Binding
-from cvkit.frames import by_position
+from cvkit.frames import by_position, snapshot
 from cvkit.notes import counted, note
 from cvkit.protocols import ModelInfo
 from cvkit.response import Response
+
+_OF_THE_RESPONSE = ("classes", "kinds", "predicts_probability", "trials")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,11 @@ class Subject:
     ) -> "Subject":
         """Find a model's owner. Nothing is fitted until `prepared`."""
         binding, info = registry.claim(model, data, response, reserved, plugin)
+        source = None if info.source is None else snapshot(info.source)
         template = model if info.template is None else info.template
+        if info.template is None:  # a template has its own rows
+            info = replace(info, data=snapshot(info.data))
+        info = replace(info, source=source)
         observed = Response.of(binding.response(template, by_position(info.data)), info)
         return cls(binding, info, template, observed, info.name or type(model).__name__, model)
 
@@ -58,10 +64,10 @@ class Subject:
             )
         if self.info.prepare is None:
             return self
-        info = replace(self.info.prepare(), prepare=None)
+        info = replace(self.info.prepare(), prepare=None, source=self.info.source)
         template = self.template if info.template is None else info.template
         response = self.response
-        if info.classes is not self.info.classes or info.kinds != self.info.kinds:
+        if any(getattr(info, name) is not getattr(self.info, name) for name in _OF_THE_RESPONSE):
             response = Response.of(self.binding.response(template, self.data), info)
         return replace(self, info=info, template=template, response=response)
 

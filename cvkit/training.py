@@ -115,6 +115,12 @@ class Training:
         return np.ones(len(self.positions)) if given is None else given[self.positions]
 
     @property
+    def clusters(self) -> Array | None:
+        """A cluster number for each training row, if the run has clusters."""
+        clusters = self.setting.clusters
+        return None if clusters is None else clusters.codes[self.positions]
+
+    @property
     def edited(self) -> tuple[str, ...]:
         """The columns that steps have transformed."""
         return tuple(dict.fromkeys(each.column for each in self.edits))
@@ -145,7 +151,7 @@ class Training:
         if self.is_original and (subject.info.fit is not None or subject.info.template is None):
             return subject.template if subject.info.fit is None else subject.info.fit
         return subject.binding.refit(
-            subject.template, self.data, self.formula, self.columns, self.edited
+            subject.template, self.data, self.formula, self.columns, self.edited, self.clusters
         )
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from cvkit import columns, nested, ranking, registry
+from cvkit import columns, nested, ranking
 from cvkit.arrays import Array
 from cvkit.folds import Folds
 from cvkit.frames import as_frame
@@ -35,7 +35,10 @@ class Validation:
         self._repeats: dict[Any, list[list[Score]]] = {}  # by model, criterion and repeat
         self._scores: dict[Any, list[Score]] = {}  # by model and criterion
         self._nested: dict[int, dict[Any, Interval]] = {}  # for differences, by criterion and model
-        with collecting() as self._shared, closing(Progress(options.progress)) as progress:
+        with (
+            collecting(filtered=True) as self._shared,
+            closing(Progress(options.progress)) as progress,
+        ):
             self._workers = Workers(options.n_jobs, progress)
             plan, studies = self._set_up(models, None if data is None else as_frame(data))
             partitions = None
@@ -57,7 +60,7 @@ class Validation:
     @contextmanager
     def _about(self, name: Any) -> Iterator[None]:
         """File the notes raised inside under one model, and name it in any error."""
-        with collecting() as notes:
+        with collecting(filtered=True) as notes:
             try:
                 yield
             except Exception as error:
@@ -70,6 +73,8 @@ class Validation:
         options, steps = self._options, self._options.steps()
         criteria = None if options.criterion is None else read_criteria(options.criterion)
         reserved = columns.names_among(options.clusters, options.folds, options.weights)
+        if isinstance(options.stratify, str):
+            reserved += (options.stratify,)
         subjects = {}
         for name, model in models.items():
             with self._about(name):
@@ -88,7 +93,7 @@ class Validation:
             with self._about(name):
                 subject = subject.prepared()
                 default = "bayes_rule" if subject.response.type == "classes" else "mse"
-                criteria = criteria or (registry.criterion(subject.info.criterion or default),)
+                criteria = criteria or read_criteria(subject.info.criterion or default)
                 setting = plan.setting._replace(criterion=criteria[0])
                 studies[name] = study = Study(subject, setting, steps, criteria)
             if options.interval == "nested" and not any(each.casewise for each in study.scorers):

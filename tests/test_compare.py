@@ -72,8 +72,12 @@ def test_either_class_may_be_the_event(data):
         smf.glm("answer ~ x", data, family=sm.families.Binomial()).fit(),
     ]
     assert cvkit.compare(models, criterion="brier").differences.difference.abs().max() < 1e-9
+    data["absent"] = 1 - data.event
     with pytest.raises(ValueError, match="different responses"):
-        cvkit.compare(models, criterion=lambda y, yhat: yhat.mean())
+        cvkit.compare(
+            [models[1], smf.logit("absent ~ x", data).fit(disp=0)],
+            criterion=lambda y, yhat: yhat.mean(),
+        )
 
 
 def test_a_note_names_the_models_that_it_concerns(data, fit):

@@ -38,18 +38,19 @@ def test_binary_criteria():
     )
     y, p = data.lfp, result.predictions
     design = np.column_stack([special.logit(p), np.eye(5)[labels]])
+    aucs = [metrics.roc_auc_score(y[labels == j], p[labels == j].round(11)) for j in range(5)]
     want = [
         1 - metrics.accuracy_score(y, p > 0.5),
         metrics.brier_score_loss(y, p),
         metrics.log_loss(y, p),
         2 * metrics.log_loss(y, p),
-        np.mean(
-            [metrics.roc_auc_score(y[labels == j], p[labels == j].round(11)) for j in range(5)]
+        np.average(
+            aucs, weights=[y[labels == j].sum() * (1 - y[labels == j]).sum() for j in range(5)]
         ),
         sm.Logit(y, design).fit(disp=0).params.iloc[0],
     ]
     assert [result[name].value for name in names] == pytest.approx(want)
-    assert result["auc"].fold_values.mean() == pytest.approx(want[4])
+    assert result["auc"].fold_values.tolist() == pytest.approx(aucs)
 
 
 def test_weighted_auc_counts_pairs(data):
@@ -57,7 +58,10 @@ def test_weighted_auc_counts_pairs(data):
     result = cvkit.cv(fit, criterion="auc", folds=labels, weights="w")
     parts = data.assign(p=result.predictions).groupby(labels)
     assert result.value == pytest.approx(
-        np.mean([metrics.roc_auc_score(d.event, d.p, sample_weight=d.w) for _, d in parts])
+        np.average(
+            [metrics.roc_auc_score(d.event, d.p, sample_weight=d.w) for _, d in parts],
+            weights=[(d.w @ d.event) * (d.w @ (1 - d.event)) for _, d in parts],
+        )
     )
 
 

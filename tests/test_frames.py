@@ -123,8 +123,8 @@ def test_frequency_weights_are_repeated_rows_held_out_together(data, family):
         pd.testing.assert_frame_equal(got.to_frame()[columns], want.to_frame()[columns], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("labels", "modelled"), [(["no", "yes"], "no"), ([False, True], False)])
-def test_a_categorical_response_is_coded_once(data, labels, modelled):
+@pytest.mark.parametrize("labels", [["no", "yes"], [False, True]])
+def test_a_categorical_response_is_coded_once(data, labels):
     data["answer"] = np.array(labels)[data.event]
     result = cvkit.cv(
         smf.glm("answer ~ x", data, family=sm.families.Binomial()).fit(),
@@ -134,7 +134,8 @@ def test_a_categorical_response_is_coded_once(data, labels, modelled):
     want = cvkit.cv(smf.logit("event ~ x", data).fit(disp=0), seed=1, criterion="log_score")
     assert result.value == pytest.approx(want.value)
     np.testing.assert_allclose(result.probabilities[labels[1]], want.predictions, 1e-6)
-    assert f"answer is {modelled!r}" in str(result)
+    np.testing.assert_allclose(result.predictions, want.predictions, 1e-6)
+    assert f"answer is {labels[1]!r}" in str(result)
 
 
 def test_a_missing_cluster_label_is_an_error(data):

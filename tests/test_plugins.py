@@ -83,7 +83,7 @@ def test_the_core_averages_over_a_plugins_absent_levels(data, register):
     with pytest.warns(cvkit.CVWarning):
         result = cvkit.cv("means", folds=cycle(60))
     assert result.predictions[0] == pytest.approx(data.y[cycle(60) != 0].mean())
-    assert has_note(result, "'lone' of g", "fold 0")
+    assert has_note(result, "level of g", "'lone'", "fold 0")
 
 
 def test_stepwise_works_through_the_hooks(data, register):
@@ -206,7 +206,7 @@ def test_every_hook_is_implemented_by_something_that_is_tested():
     used = {
         hook
         for plugin in cvkit.plugins()
-        if plugin.distribution == "cvkit-core"
+        if plugin.distribution is not None
         for hook in plugin.binding.hooks
     }
     assert used == set(HOOKS)

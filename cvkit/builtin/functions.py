@@ -80,6 +80,7 @@ class Fit:
         asked = "probability" if response.classes is not None else kind
         source = response.source("mean" if kind == "probability" else asked) or asked
         found = as_floats(inner.binding.predict(self.predictor, frame, source, *effects))
+        found = response.oriented(source, found)
         if response.classes is not None:
             chances = pd.DataFrame(response.derive("probability", found, slice(None)), frame.index)
             return _read(chances.set_axis(response.classes, axis=1), frame, recipe)

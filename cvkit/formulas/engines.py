@@ -1,8 +1,10 @@
 """Reading the layout of a design from patsy or formulaic."""
 
+import re
 import sys
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
+from inspect import ismodule
 from typing import Any
 
 import numpy as np
@@ -11,25 +13,32 @@ import patsy
 
 from cvkit.arrays import Array
 from cvkit.formulas import arithmetic, syntax
-from cvkit.formulas.expressions import Column, Stored
+from cvkit.formulas.expressions import Column, Stored, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
 from cvkit.formulas.transforms import formulaic_names
 from cvkit.frames import Sample
 
+MOST_LEVELS = 5_000
 _PATSY_NAMES = {"np": np} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
 
-def callers_names(names: Iterable[str]) -> dict[str, Any]:
-    """What the user's code, further up the stack, means by these names."""
-    wanted = set(names)
+def callers_names(names: Iterable[str], any_caller: bool = True) -> dict[str, Any]:
+    """What the user's code, further up the stack, means by these names.
+
+    Unless ``any_caller``, only the nearest supplies data; the others, functions and modules.
+    Otherwise a misspelt column would be found in some stranger's local variables.
+    """
+    wanted, nearest = set(names), True
     found: dict[str, Any] = {}
     frame: Any = sys._getframe(1)
     while frame and wanted:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("cvkit", "pluggy") and not package.startswith("cvkit_"):
+        if package not in ("cvkit", "pluggy", "functools") and not package.startswith("cvkit_"):
             scope = ChainMap(frame.f_locals, frame.f_globals)
-            found |= {name: scope[name] for name in wanted if name in scope}
-            wanted -= found.keys()
+            for name in wanted.intersection(scope):
+                if nearest or any_caller or callable(scope[name]) or ismodule(scope[name]):
+                    found[name] = scope[name]
+            wanted, nearest = wanted - found.keys(), False
         frame = frame.f_back
     return found
 
@@ -51,12 +60,14 @@ def captured_names(spec: Any) -> Mapping[str, Any]:
     }
 
 
-def _names_for(code: str, sample: Sample, known: Mapping[str, Any], engine: Any) -> dict[str, Any]:
+def _names_for(
+    code: str, sample: Sample, known: Mapping[str, Any], engine: Any, any_caller: bool = True
+) -> dict[str, Any]:
     """The engines' own names come before the stack's, where ``C`` or ``I`` may mean anything."""
     names = [name for name in syntax.names_in(code) if name not in sample.source.columns]
     scope = ChainMap(known, engine)  # type: ignore[arg-type]
     found = {name: scope[name] for name in names if name in scope}
-    return callers_names(set(names) - found.keys()) | found
+    return callers_names(set(names) - found.keys(), any_caller) | found
 
 
 def expression(code: str, sample: Sample) -> Column:
@@ -138,6 +149,28 @@ def _read_formulaic(spec: Any, sample: Sample, matrix: Array | None, names: list
     for code in dict.fromkeys(code for term in terms for code in term.factors):
         levels = spec.encoder_state[code][1].get("categories")
         factors[code] = Factor(variable(code), None if levels is None else tuple(levels))
+    return _with_unlisted_levels(Layout(factors, terms), sample)
+
+
+def _with_unlisted_levels(layout: Layout, sample: Sample) -> Layout:
+    """formulaic codes a value outside ``C(g, levels=...)`` as a row of zeros."""
+    factors, added = dict(layout.factors), {}
+    for code, (expression, levels) in layout.factors.items():
+        if levels is not None and "levels" in code:
+            values = pd.Series(unwrapped(expression.evaluate(sample.data, {}))).dropna()
+            added[code] = values[~values.isin(levels)].unique().tolist()
+            factors[code] = Factor(expression, (*levels, *added[code]))
+
+    def padded(product: Product) -> Product:
+        parts = [
+            (code, np.pad(contrasts, [(0, len(added[code])), (0, 0)]))
+            if contrasts is not None and code in added
+            else (code, contrasts)
+            for code, contrasts in product.parts
+        ]
+        return product._replace(parts=tuple(parts))
+
+    terms = [term._replace(products=tuple(map(padded, term.products))) for term in layout.terms]
     return Layout(factors, terms)
 
 
@@ -150,7 +183,8 @@ def specify(
     engine_names = _PATSY_NAMES if use_patsy else formulaic_names()
     scope: dict[str, Any] = {}
     for code in codes:
-        scope |= _names_for(code, sample, known, engine_names)
+        scope |= _names_for(code, sample, known, engine_names, any_caller=False)
+        _refuse_many_levels(code, sample.source)
     frame = sample.source
     try:
         if not use_patsy:
@@ -165,6 +199,20 @@ def specify(
             f"The terms {right.strip()!r} cannot be evaluated on the data: {cause}. "
             "Check the names of their columns and functions."
         ) from error
+
+
+def _refuse_many_levels(code: str, frame: pd.DataFrame) -> None:
+    declared = re.fullmatch(r"C\((.*)\)", code)
+    name = syntax.unquote(syntax.split(declared[1], ",")[0] if declared else code)
+    if len(frame) <= MOST_LEVELS or name not in frame.columns:
+        return
+    categorical = declared or not pd.api.types.is_numeric_dtype(frame[name])
+    if categorical and (count := frame[name].nunique()) > MOST_LEVELS:
+        raise ValueError(
+            f"The factor {code} has {count:,} levels, and each would take a column of the design; "
+            f"the limit is {MOST_LEVELS:,}. Make it numeric, merge its levels, or give it a random "
+            "effect."
+        )
 
 
 def _for_patsy(frame: pd.DataFrame, codes: set[str]) -> dict[str, Any]:

@@ -79,6 +79,8 @@ class Expression(Column):
         match tree:
             case ast.Call(func=ast.Name(id="C"), args=[inner, *_]):
                 tree = inner  # the fit has already settled the levels and contrasts
+            case ast.Call(func=ast.Name(id="C"), keywords=named):
+                tree = next(each.value for each in named if each.arg == "data")
         tree = self._resolve(tree, sample, namespace)
         self._constants = {k: v for k, v in self._constants.items() if not transforms.learns(v)}
         self.columns = tuple(self._aliases.values())
@@ -150,6 +152,10 @@ class Expression(Column):
             text = ast.unparse(node) if isinstance(node, ast.Call) else ""
             _replace_children(node, visit)
             if isinstance(node, ast.Call) and transforms.learns(callee := self._callee(node.func)):
+                if not node.args:  # its input is named, as in cr(x=age, df=4)
+                    [named] = [each for each in node.keywords if each.arg in ("x", "data")]
+                    node.keywords.remove(named)
+                    node.args = [named.value]
                 node.func = ast.Name(f"_learner{len(self._learners)}", ast.Load())
                 self._learners[node.func.id] = transforms.Learner(callee, text)
             return node

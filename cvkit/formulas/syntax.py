@@ -2,11 +2,14 @@
 
 import ast
 import keyword
+import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+_MOST_TERMS = 2_500
 _TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|.""", re.DOTALL)
 
 
@@ -43,9 +46,7 @@ def quote(column: str) -> str:
 def unquote(code: str) -> str:
     """The column that ``Q("name")`` or a name in backticks spells; any other code as it is."""
     names = names_in(code)
-    return (
-        names[0] if names and _normalised(code) in (f"Q({names[0]!r})", f"`{names[0]}`") else code
-    )
+    return names[0] if names and _normalised(as_python(code)) == f"Q({names[0]!r})" else code
 
 
 def as_python(code: str) -> str:
@@ -69,7 +70,9 @@ def split(text: str, separators: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def factors_of(term: str) -> frozenset[str]:
     """The factors of a term, spelled so that equal terms compare equal."""
-    return frozenset(_normalised(code) for code in split(term, ":"))
+    # formulaic names a term without the backticks or braces that it was written in.
+    codes = (code[1:-1] if code[:1] in "`{" else code for code in split(term, ":"))
+    return frozenset(map(_normalised, codes))
 
 
 def _normalised(code: str) -> str:
@@ -108,14 +111,52 @@ def parse(formula: str) -> Formula:
         unique = {factors_of(piece): piece for piece in fixed}
         return Formula(response, tuple(unique.values()), True, tuple(random))
 
+    text = " + ".join(pieces).replace(" + -", " - ")
+    if _most_terms(text) > _MOST_TERMS:
+        raise ValueError(
+            f"The formula {formula[:60]!r} expands to more than {_MOST_TERMS:,} terms, which is "
+            "the limit. Use fewer variables, or interactions of lower order."
+        )
+    return Formula(response, *_expanded(text, formula), tuple(random))
+
+
+def _expanded(text: str, formula: str) -> tuple[tuple[str, ...], bool]:
+    """The terms, and whether there is an intercept: by patsy's grammar, or else formulaic's."""
     import patsy
 
+    if "`" not in text and "{" not in "".join(piece[:1] for piece in split(text, "+*:")):
+        with suppress(patsy.PatsyError):
+            terms = patsy.ModelDesc.from_formula(text).rhs_termlist
+            return tuple(term.name() for term in terms if term.factors), patsy.INTERCEPT in terms
+
+    import formulaic
+
+    def spelled(factor: Any) -> str:
+        if factor.eval_method.value == "lookup":
+            return factor.expr if factor.expr.isidentifier() else f"`{factor.expr}`"
+        return factor.expr if _is_single_term(factor.expr) else f"{{{factor.expr}}}"
+
     try:
-        terms = patsy.ModelDesc.from_formula(" + ".join(pieces).replace(" + -", " - ")).rhs_termlist
-    except patsy.PatsyError as error:
-        raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from error
-    names = tuple(term.name() for term in terms if term.factors)
-    return Formula(response, names, patsy.INTERCEPT in terms, tuple(random))
+        names = [":".join(map(spelled, term.factors)) for term in formulaic.Formula(text)]  # type: ignore[attr-defined]
+    except formulaic.errors.FormulaicError as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"The formula {formula!r} cannot be read: {cause}") from error
+    return tuple(name for name in names if name != "{1}"), "{1}" in names
+
+
+def _most_terms(text: str) -> int:
+    """A bound on the number of terms, found without expanding them."""
+    text = text.replace("**", "^")
+    if len(pieces := split(text, "+-")) > 1:
+        return sum(_most_terms(piece) for piece in pieces if piece)
+    if len(pieces := split(text, "*/")) > 1:
+        return math.prod(_most_terms(piece) + 1 for piece in pieces) - 1
+    if len(pieces := split(text, ":")) > 1:
+        return math.prod(map(_most_terms, pieces))
+    base, *powers = split(text, "^")
+    count = _most_terms(base[1:-1]) if base.startswith("(") and base.endswith(")") else 1
+    order = int(powers[0]) if powers and powers[0].isdigit() else 1
+    return sum(math.comb(count, size) for size in range(1, min(order, count) + 1))
 
 
 @lru_cache(maxsize=4096)

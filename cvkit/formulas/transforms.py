@@ -112,6 +112,7 @@ class _Spline:
         self._code, self._patsy = code, patsy
         self._void = False
         self._basis: Any = None
+        self._formulaic: dict[str, Any] | None = None
 
     def learn(
         self,
@@ -131,27 +132,41 @@ class _Spline:
         upper = known[-1] if upper_bound is None else upper_bound
         if knots is None:
             count = (df or 0) - degree - include_intercept
-            inside = known[known.searchsorted(lower) : known.searchsorted(upper, "right")]
+            inside = known
+            if extrapolation != "extend":  # formulaic then places knots among all the values
+                inside = known[known.searchsorted(lower) : known.searchsorted(upper, "right")]
             places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
             below = places.astype(np.intp)
             knots = inside[below] + (places - below) * (inside[below + 1] - inside[below])
         # With a knot on its upper bound, patsy's basis, and so the model's, vanishes there.
         self._void = self._patsy and bool((np.asarray(knots) == upper).any())
         self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)
+        if not self._patsy and not all(lower < knot < upper for knot in knots):
+            # formulaic's recursion has its own values for knots on or beyond the bounds.
+            sequence = [*[lower] * (degree + 1), *knots, *[upper] * (degree + 1)]
+            state = {"lower_bound": lower, "upper_bound": upper, "knots": sequence}
+            options = {"degree": degree, "include_intercept": include_intercept, "_state": state}
+            options["extrapolation"] = "extend" if extrapolation == "raise" else extrapolation
+            self._formulaic = options
         self._extrapolation = extrapolation
 
     def __call__(self, x: Any, *arguments: Any, **options: Any) -> Array:
         if self._basis is None:
             self.learn(x, *arguments, **options)
         values, extrapolation = as_floats(x).ravel(), self._extrapolation
+        if self._formulaic is not None:
+            columns = formulaic_names()["bs"](values, **self._formulaic)
+            return np.column_stack(list(columns.values()))
         lower, upper = self._basis.t[[0, -1]]
         beyond = (values < lower) | (values > upper)
         if extrapolation == "clip":
             return self._basis(values.clip(lower, upper))
         if extrapolation == "zero":
             return self._basis(values) * ~beyond[:, None]
+        if extrapolation == "na":
+            return np.where(beyond[:, None], np.nan, self._basis(values))
         basis = _by_value(self._basis, values)
-        if beyond.any():
+        if beyond.any() and extrapolation == "raise":
             note(
                 f"{self._code} is extrapolated beyond its training range, "
                 "by continuing its end polynomials."

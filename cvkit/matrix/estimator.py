@@ -43,13 +43,17 @@ class Estimator(ABC):
             ``"y"`` is the response. ``"weights"``, if present, is each row's whole weight in
             the fit; ``"frequencies"`` is how many cases it stands for; and ``"offset"`` is
             added to the linear predictor.
+        kinds: The kinds of prediction that `predict` gives.
+        least_squares: Whether the fit is ordinary or weighted least squares.
+        penalised: Whether the fit depends on how the design's columns are scaled or mixed. If so,
+            `fit` gets the design itself, whatever its rank. If it is None, cvkit finds out.
     """
 
     cases: Mapping[str, Array]
 
     kinds: ClassVar[tuple[Kind, ...]] = ("mean",)
     least_squares: ClassVar[bool] = False
-    penalised: ClassVar[bool] = False  # if so, `fit` gets the design itself, whatever its rank
+    penalised: ClassVar[bool | None] = None
 
     @property
     def y(self) -> Array:
@@ -58,6 +62,17 @@ class Estimator(ABC):
     @property
     def weights(self) -> Array | None:
         return self.cases.get("weights")
+
+    @property
+    def measures(self) -> Mapping[str, str]:
+        """See `ModelInfo`."""
+        return {}
+
+    @property
+    def predicts_probability(self) -> bool | None:
+        """See `ModelInfo`."""
+        family = self.measures.get("deviance")
+        return None if family is None else family == "Binomial"
 
     @abstractmethod
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:

@@ -12,13 +12,29 @@ from cvkit.arrays import Array
 
 _TINY = np.finfo(float).eps
 
+# Exact classes. A subclass may override anything, so it is left to statsmodels' own fit.
+_FAMILIES = (
+    "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
+)  # fmt: skip
+_LINKS = (
+    "CDFLink", "CLogLog", "Cauchy", "Identity", "InversePower", "InverseSquared", "Log", "LogC",
+    "LogLog", "Logit", "NegativeBinomial", "Power", "Probit", "Sqrt",
+)  # fmt: skip
+_SETTINGS = {"alpha", "var_power"}
+_VARIANCE_POWERS = {"Gaussian": 0, "Poisson": 1, "Gamma": 2, "InverseGaussian": 3}
+
 
 class Family:
-    """Any statsmodels family. Every method broadcasts, and is per unit of weight.
+    """A statsmodels family and its link. Every method broadcasts, and is per unit of weight.
 
     Attributes:
+        native: A copy of the statsmodels family.
+        name: The family's class, with any parameter.
         canonical: Whether the observed and expected curvatures are equal.
         free_dispersion: Whether the distribution has a dispersion to estimate.
+        has_density: Whether the variance function is that of the family's distribution.
+        known: Whether the family, the link and the variance are all statsmodels' own.
+        concave: Whether the log-likelihood is known to have one peak, whatever the data.
     """
 
     canonical = False
@@ -30,6 +46,11 @@ class Family:
             self.native.n = 1
         fixed = (families.Binomial, families.Poisson, families.NegativeBinomial)
         self.free_dispersion = not isinstance(family, fixed)
+        settings = [f"{key}={vars(family)[key]:g}" for key in vars(family).keys() & _SETTINGS]
+        self.name = type(family).__name__ + "".join(f"({each})" for each in settings)
+        self.has_density = _has_own_variance(family)
+        self.known = _is_known(family)
+        self.concave = self.known and _is_concave(family)
 
     @staticmethod
     def of(family: Any) -> "Family":
@@ -39,7 +60,35 @@ class Family:
             (families.Binomial, links.Probit): Probit,
             (families.Poisson, links.Log): LogLinear,
         }
-        return quick.get((type(family), type(family.link)), Family)(family)
+        key = (type(family), type(family.link))
+        return (quick.get(key, Family) if _is_known(family) else Family)(family)
+
+    @property
+    def measures(self) -> dict[str, str]:
+        """What its deviance and its log density are measured in: see `ModelInfo`."""
+        scale = "density" if self.free_dispersion else "probability"
+        return {"deviance": self.name, "log_density": scale}
+
+    def weight_cases(
+        self, y: Array, precision: Any = None, frequencies: Any = None, trials: Any = None
+    ) -> dict[str, Array]:
+        """The one reading of weights, as an `Estimator`'s cases. Weights of one are left out.
+
+        ``"weights"`` is the product of all three. The precision weights of proportions are
+        their numbers of trials, and those of rates are their exposures: both become ``"trials"``.
+        """
+        given = {"frequencies": frequencies, "precision": precision, "trials": trials}
+        cases = {
+            name: np.array(values, dtype=float)
+            for name, values in given.items()
+            if values is not None and np.any(values != 1)
+        }
+        if cases:
+            cases["weights"] = np.prod(list(cases.values()), axis=0)
+        counts = isinstance(self.native, families.Binomial | families.Poisson)
+        if counts and "precision" in cases and (y != y.round()).any():
+            cases["trials"] = cases.pop("precision") * cases.get("trials", 1)
+        return cases
 
     def mean(self, eta: Array) -> Array:
         return self.native.link.inverse(eta)
@@ -65,7 +114,7 @@ class Family:
         return (mean >= 0) & (mean <= (1 if self.binomial else np.inf))
 
     def is_tame(self, eta: Array) -> bool:
-        """Whether no mean is so near its limit that its row has lost all pull on the fit."""
+        """Whether no mean is so near its limit that its row has no effect on the fit."""
         return isinstance(self.native.link, links.Power) or bool(
             (abs(self.slope(eta, self.mean(eta))) > 1e-12).all()
         )
@@ -77,7 +126,9 @@ class Family:
 
     def step(self, eta: Array) -> Array | float:
         """A change in the linear predictor that is small on the link's own scale."""
-        return 1e-4 * abs(eta) + 1e-12 if isinstance(self.native.link, links.Power) else 1e-4
+        if isinstance(self.native.link, links.Power):  # its scale is the response's own
+            return 1e-4 * abs(eta) + 1e-10 * abs(eta).mean() + 1e-300
+        return 1e-4
 
     def curvature(self, eta: Array, y: Array) -> Array:
         """The observed curvature, which can be negative."""
@@ -180,11 +231,59 @@ class LogLinear(Family):
         return np.exp(eta)
 
     def deviance(self, eta: Array, y: Array) -> Array:
-        return 2 * (special.xlogy(y, y) - y * eta - y + np.exp(eta))
+        # With r = log(mean / y) it is 2 y (e^r - 1 - r), which keeps its digits for large counts.
+        ratio = eta - np.log(np.where(y > 0, y, 1))
+        excess = np.expm1(ratio)
+        return 2 * np.where(y > 0, y * (excess - ratio), excess + 1)
 
     def log_density(self, eta: Array, y: Array, dispersion: Any, trials: Any) -> Array:
         count = trials * y
         return count * (eta + np.log(trials)) - trials * np.exp(eta) - special.gammaln(count + 1)
+
+
+def _is_library_class(thing: Any, module: Any, names: tuple[str, ...]) -> bool:
+    """Whether it is just one of these classes, or an old lower-case alias, with no method set."""
+    kind = type(thing)
+    listed = kind.__name__.replace("_", "").lower() in map(str.lower, names)
+    patched = any(callable(getattr(kind, name, None)) for name in vars(thing).keys() - {"variance"})
+    own = getattr(module, kind.__name__, None) is kind
+    return own and (listed or kind.__name__ == "nbinom") and not patched
+
+
+def _has_own_variance(family: Any) -> bool:
+    name = next((each for each in _FAMILIES if isinstance(family, getattr(families, each))), None)
+    if name is None:
+        return True  # the user's own family, with a density of its own
+    mean = np.array([0.2, 0.7])
+    if name == "Binomial":
+        expected = mean * (1 - mean)
+    elif name == "NegativeBinomial":
+        expected = mean + family.alpha * mean**2
+    else:
+        expected = mean ** (family.var_power if name == "Tweedie" else _VARIANCE_POWERS[name])
+    return bool(abs(family.variance(mean) - expected).max() < 1e-12)
+
+
+def _is_known(family: Any) -> bool:
+    return (
+        _is_library_class(family, families, _FAMILIES)
+        and _is_library_class(family.link, links, _LINKS)
+        and _has_own_variance(family)
+    )
+
+
+def _is_concave(family: Any) -> bool:
+    link, name = family.link, type(family).__name__
+    if name == "Binomial":
+        return isinstance(link, links.Probit) or not isinstance(link, links.CDFLink)
+    if name == "NegativeBinomial":
+        return isinstance(link, links.Log)
+    if not isinstance(link, links.Log | links.Power):
+        return False
+    # With variance mean^p and link mean^q, the curvature keeps its sign for 1 - p <= q <= 2 - p.
+    p = family.var_power if name == "Tweedie" else _VARIANCE_POWERS[name]
+    q = link.power if isinstance(link, links.Power) else 0
+    return bool(q == 1 if p == 0 else 1 - p <= q <= 2 - p)
 
 
 def _entropy(y: Array) -> Array | float:

@@ -20,6 +20,8 @@ from cvkit.numerics.basis import Basis
 from cvkit.numerics.products import gram, take_rows
 from cvkit.protocols import Design, Effects, FoldSolver, Kind, ModelInfo, Solution
 
+_ILL_CONDITIONED = 1e6  # from here, a library that works with cross-products keeps four digits
+
 
 class MatrixModel:
     """A `Specification`, and its fit to all rows, from which other fits start.
@@ -50,6 +52,9 @@ class MatrixModel:
             classes=specification.classes,
             frequencies=self.estimator.cases.get("frequencies"),
             n_parameters=len(self.estimator.parameter_names(self.predictors.names)),
+            measures=self.estimator.measures,
+            trials=self.estimator.cases.get("trials"),
+            predicts_probability=self.estimator.predicts_probability,
             predicts_in_bulk=True,
             template=self,
             baseline=None if self.estimator.without_predictors() is None else self._baseline,
@@ -66,11 +71,40 @@ class MatrixModel:
     def full(self) -> MatrixFit:
         """The fit to all rows."""
         X, states = self.predictors.matrix, self.predictors.states
-        basis = _basis(X, self.estimator, None if self.predictors.learned else self._gram)
+        basis = self._basis(X, self.estimator, None if self.predictors.learned else self._gram)
         start = self._start
         if start is not None:
             start = start._replace(coefficients=basis.from_design(start.coefficients))
         return _fitted(self.specification, None, states, self.estimator, X, basis, start, X)
+
+    def _basis(self, X: Array, estimator: Estimator, gram: Array | None = None) -> Basis:
+        basis = Basis.of(X, estimator.weights, gram)
+        return basis.on_design(X) if basis.back is not None and self._penalised else basis
+
+    @cached_property
+    def _penalised(self) -> bool:
+        """What the estimator declares; else whether mixing the columns changes its fit."""
+        estimator = self.estimator
+        if estimator.penalised is not None:
+            return estimator.penalised
+        X = Basis.of(self.predictors.matrix, estimator.weights).matrix
+        if not X.size:
+            return False
+        X = X / np.sqrt(np.mean(X**2, axis=0))
+        mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(X.shape[1],) * 2))[0] / 30
+
+        def fitted(columns: Array) -> Array:
+            basis = Basis.of(columns, estimator.weights)
+            estimate = estimator.fit(basis, None)
+            return estimator.predict(basis.matrix, estimate, estimator.kinds[0], Effects())
+
+        with collecting():
+            try:
+                plain, mixed = fitted(X), fitted(X @ mixing)
+            except (ValueError, IndexError):  # it counts on the design's own columns
+                return True
+        # The bound allows for an optimiser that stops early.
+        return not abs(plain - mixed).max() <= 1e-4 * np.ptp(plain) + 1e-9 * abs(plain).max()
 
     def _standalone(self) -> MatrixFit:
         assert self._start is not None
@@ -154,7 +188,7 @@ class MatrixModel:
             return self.full
         states, whole, X, estimator = self._arrays(specification.predictors, rows, frame, edited)
         known = self._gram_of(rows) if own and rows is not None else None
-        basis, start = _basis(X, estimator, known), self.full.estimate
+        basis, start = self._basis(X, estimator, known), self.full.estimate
         if (
             start.diverging is not None
             or specification.response in edited
@@ -211,9 +245,7 @@ class MatrixModel:
     @cached_property
     def _has_likelihood(self) -> bool:
         overridden = type(self.estimator).log_likelihood is not Estimator.log_likelihood
-        return (
-            overridden or "log_density" in self.estimator.kinds
-        ) and not self.estimator.penalised
+        return (overridden or "log_density" in self.estimator.kinds) and not self._penalised
 
     def _search(self, design: Design) -> Any:
         rows = slice(None) if design.positions is None else design.positions
@@ -231,32 +263,33 @@ class MatrixModel:
                     return fast
         return ArrayRefitter(self, rows, effects)
 
-    def reconcile(self, stopped_short: Callable[[], str | None]) -> None:
+    def reconcile(
+        self,
+        stopped_short: Callable[[], str | None],
+        confirm: Callable[[MatrixFit], bool] = lambda fit: True,
+    ) -> None:
         """Check that the starting estimate is the fit of this model to these data.
 
         Args:
-            stopped_short: Called if it is not. It returns a note if the user's fit merely
-                missed its optimum, and None if the data must have changed since.
+            stopped_short: Called if it is not. It returns a note if the user's fit may merely
+                have missed its optimum, and None if the data must have changed since.
+            confirm: Then given cvkit's own fit, it says whether the model's library takes that
+                for the optimum too.
         """
         predictors, given = self.predictors, self._start
         assert given is not None
         predictors.refuse_if_edited(thoroughly=predictors.learned)
         predictors.check_rows_read(syntax.names_in(self.specification.response))
-        fit = self.full
-        if fit.X is not predictors.fitted_matrix:  # the user's splines saw incomplete rows too
+        fit, X = self.full, predictors.fitted_matrix
+        if fit.X is not X:  # the user's splines saw incomplete rows too
             with collecting():
-                X, basis = (
-                    predictors.fitted_matrix,
-                    _basis(predictors.fitted_matrix, self.estimator),
-                )
+                basis = self._basis(X, self.estimator)
                 start = given._replace(coefficients=basis.from_design(given.coefficients))
                 fit = _fitted(self.specification, None, {}, self.estimator, X, basis, start, X)
         given = given._replace(coefficients=fit.basis.from_design(given.coefficients))
         distance = self.estimator.distance(fit.basis, fit.on_basis, given)
-        if (
-            distance <= self.estimator.resolution(fit.on_basis)
-            or fit.on_basis.diverging is not None
-        ):
+        separated = fit.on_basis.diverging is not None  # every fit then stops somewhere else
+        if separated or distance <= self.estimator.resolution(fit.on_basis):
             return
         if (explanation := stopped_short()) is None:
             raise ValueError(
@@ -264,12 +297,22 @@ class MatrixModel:
                 "were edited after fitting, or it was penalised or constrained in a way that it "
                 "does not record. Fit it again, or pass a function of the training rows."
             )
-        note(explanation, warn=True)
-
-
-def _basis(X: Array, estimator: Estimator, gram: Array | None = None) -> Basis:
-    basis = Basis.of(X, estimator.weights, gram)
-    return basis.on_design(X) if estimator.penalised else basis
+        if confirm(fit):
+            note(explanation, warn=True)
+        elif fit.basis.condition_number > _ILL_CONDITIONED:
+            note(
+                "The design is so ill conditioned that the fit which you passed is not at the "
+                "exact optimum. The folds and the full-sample value are exact, so they differ "
+                "from it. Centring and scaling the predictors would mend that.",
+                warn=True,
+            )
+        else:
+            raise ValueError(
+                "cvkit's fit to all rows is not the fit that you passed, and the model's own "
+                "library does not confirm it. The model has a setting that cvkit cannot repeat, "
+                "such as starting values, a penalty or a constraint. Pass a function of the "
+                "training rows that fits it."
+            )
 
 
 def _fitted(

@@ -1,6 +1,7 @@
 """Recovering the rows, the design and the response of any statsmodels fit."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,15 +13,18 @@ from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import unwrapped
 from cvkit.formulas.predictors import Predictors, edited_error
 from cvkit.frames import Sample, as_floats, as_frame, by_position, locate
+from cvkit.matrix import statsmodels_settings
 from cvkit.matrix.estimator import Estimate, Estimator
-from cvkit.matrix.fit import Specification
+from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.model import MatrixModel
+from cvkit.notes import note
 from cvkit.protocols import ModelInfo
 
 STOPPED_SHORT = (
     "The fit stopped short of its optimum. The folds and the full-sample value use properly "
     "converged fits, so they describe the model and not that fit's parameters."
 )
+_LEARNED_TERM = re.compile(r"\b(?:center|standardize|scale|bs|cr|cc|cs|te|poly)\([^\[]*\)")
 
 
 class StatsmodelsFit(NamedTuple):
@@ -133,8 +137,8 @@ class StatsmodelsFit(NamedTuple):
 
     @property
     def y(self) -> Array:
-        """The response, as the model coded it."""
-        return np.asarray(self.result.model.endog, dtype=float)
+        """A copy of the response, as the model coded it."""
+        return np.array(self.result.model.endog, dtype=float)
 
     def describe(
         self,
@@ -145,6 +149,7 @@ class StatsmodelsFit(NamedTuple):
         classes: Sequence[Any] | None = None,
         gram: Array | None = None,
         stopped_short: Callable[[], str | None] | None = None,
+        confirm: Callable[[MatrixFit], bool] | None = None,
         settle: Callable[[MatrixModel], MatrixModel] | None = None,
         **fields: Any,
     ) -> ModelInfo:
@@ -158,6 +163,7 @@ class StatsmodelsFit(NamedTuple):
             gram: The design's weighted cross-products, if they are known.
             stopped_short: See `MatrixModel.reconcile`. By default, the test is whether the
                 parameters still give the log-likelihood that the optimiser recorded.
+            confirm: See `MatrixModel.reconcile`. By default it is `stays_at`.
             settle: Finds out settings that the result did not record, and returns the template.
             **fields: More fields of the `ModelInfo`.
         """
@@ -170,29 +176,60 @@ class StatsmodelsFit(NamedTuple):
         info = template.describe(name or type(self.result.model).__name__, **fields)
 
         def prepare() -> ModelInfo:
-            _refuse_lost_settings(self.result, estimator)
+            statsmodels_settings.refuse_lost_settings(self.result, bool(estimator.penalised))
             if not np.isfinite(estimate.coefficients).all():
                 raise ValueError(
                     f"This {info.name} has NaN for its parameters, so its fit failed. Mend it, "
                     "as by other starting values or a simpler model, and pass the new fit."
                 )
             self._check_response()
+            self._refuse_learned_response()
             settled = template if settle is None else settle(template)
-            settled.reconcile(stopped_short or self.stopped_short)
+            settled.reconcile(stopped_short or self.stopped_short, confirm or self.stays_at)
             return info if settled is template else settled.describe(str(info.name), **fields)
 
         return replace(info, prepare=prepare)
+
+    def stays_at(self, fit: MatrixFit, **settings: Any) -> bool:
+        """Whether statsmodels' own fit, started at cvkit's with these settings, stays there."""
+        parameters = fit.estimator.parameters(fit.estimate)
+        return statsmodels_settings.stays_at(self.result, parameters, **settings)
+
+    def replays(self, **settings: Any) -> bool:
+        """Whether fitting again with these settings gives the result, so the data are unchanged."""
+        again = statsmodels_settings.fit_again(self.result, **settings)
+        return again is not None and np.allclose(again, self.result.params, 1e-7, 0)
+
+    @staticmethod
+    def note_stored_terms(names: Iterable[str]) -> None:
+        """Note learned terms among columns whose formula statsmodels did not keep."""
+        for term in dict.fromkeys(_LEARNED_TERM.findall(" [".join(map(str, names)))):
+            note(
+                f"The term {term} was learned once, from all rows, because statsmodels does not "
+                "keep its formula. To learn it in each fold, pass a function of the training rows.",
+                warn=True,
+            )
+
+    def _refuse_learned_response(self) -> None:
+        """Centring a response by all rows leaks nothing only if an intercept undoes it."""
+        if self.predictors.intercept or not _LEARNED_TERM.search(self.response):
+            return
+        X = self.predictors.fitted_matrix
+        if abs(X @ np.linalg.lstsq(X, np.ones(len(X)))[0] - 1).max() > 1e-8:
+            raise ValueError(
+                f"The response {self.response} is learned from all rows, held-out ones too, and "
+                "the model has no intercept to undo that. Add one, or use the plain response."
+            )
 
     def stopped_short(self) -> str | None:
         """A note, if the parameters still give the log-likelihood that the optimiser recorded."""
         result = self.result
         recorded = (getattr(result, "mle_retvals", None) or {}).get("fopt")
         if recorded is not None and np.isfinite(recorded):
-            height = -result.model.loglike(np.ravel(result.params, order="F")) / len(
-                result.model.endog
-            )
+            parameters = np.ravel(result.params, order="F")
+            objective = result.model.loglike(parameters) / len(result.model.endog)
             # Newton's method records the objective itself; the others, its negative.
-            if not np.isclose(abs(height), abs(recorded), rtol=1e-7):
+            if not np.isclose(abs(objective), abs(recorded), rtol=1e-7):
                 return None
         return STOPPED_SHORT
 
@@ -227,23 +264,6 @@ class StatsmodelsFit(NamedTuple):
         coded = (y == y.round()).all() and y.max() < 1000
         if not (coded and np.array_equal(pd.factorize(values)[0], pd.factorize(y)[0])):
             raise edited_error(f"the response {self.response} differs")
-
-
-def _refuse_lost_settings(result: Any, estimator: Estimator) -> None:
-    inner = getattr(result, "_results", result)
-    penalised = type(inner).__name__ == "RegularizedResults"
-    penalised |= getattr(inner, "method", None) == "elastic_net"
-    penalised |= type(inner).__name__ == "MixedLMResults" and not hasattr(inner, "freepat")
-    penalised |= type(inner).__name__.startswith("L1") and not estimator.penalised
-    if penalised or hasattr(inner, "k_constr"):
-        what, how = (
-            ("penalised", "fit_regularized") if penalised else ("constrained", "fit_constrained")
-        )
-        raise ValueError(
-            f"This fit was {what} by {how}(), whose settings statsmodels does not keep, so a "
-            "refit would be some other model. Pass a function of the training rows: cvkit.cv("
-            f"lambda train: smf.ols(formula, train).{how}(...), data, response='y')."
-        )
 
 
 def _has_the_rows(model: Any, frame: pd.DataFrame) -> bool:

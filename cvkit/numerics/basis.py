@@ -133,6 +133,12 @@ class Basis:
         """The design's rank."""
         return self.matrix.shape[1]
 
+    @property
+    def condition_number(self) -> float:
+        """That of the weighted design as it is scaled, apart from any aliased columns."""
+        root = self.whitener if self.back is None else self.back @ self.whitener
+        return float(np.linalg.cond(root)) if root.size else 1.0
+
     def to_design(self, coefficients: Array) -> Array:
         """Coefficients on `matrix`, (r, ...), as coefficients on the design, (p, ...)."""
         return coefficients if self.back is None else self.back @ coefficients

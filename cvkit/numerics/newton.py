@@ -8,6 +8,9 @@ import numpy as np
 from cvkit.arrays import Array
 from cvkit.numerics.basis import solve_symmetric
 
+# A score this many tolerances long still certifies a fold: the last step removes most of it.
+_CERTIFIED = 100
+
 
 def solve_together(
     score: Callable[[Array, Array], Array],
@@ -22,9 +25,10 @@ def solve_together(
 ) -> tuple[Array, Array]:
     """Find a root of each fold's score equations, all folds together.
 
-    Each fold takes BFGS steps from its own approximate Hessian, and leaves the batch once its
-    remaining error is below ``tolerance`` standard errors. There is no line search: a fold
-    whose score is not finite, or shows the wrong curvature, is given up.
+    Each fold takes BFGS steps from its own approximate Hessian. It is converged only if its score
+    is small, in standard errors, both by that Hessian and by the updated one, and the step that
+    it then takes leaves less than ``tolerance``. There is no line search: a fold whose score is
+    not finite, or shows the wrong curvature, is given up.
 
     Args:
         score: ``(parameters, folds) -> gradients`` of the log-likelihood on each fold's
@@ -68,7 +72,10 @@ def solve_together(
             # rate. The slower of the last two rates guards against one lucky step.
             last_size, size = size, np.sqrt(abs(np.vecdot(step, gradient)) / dispersion)
             last_rate, rate = rate, np.fmin(size / last_size, 1)
-            done = size * np.maximum(rate, last_rate) < tolerance
+            done = size * np.clip(np.maximum(rate, last_rate), 1 / _CERTIFIED, 1) < tolerance
+            if history and done.any():  # after an overshoot, the updated Hessian is far too large
+                plain = np.vecdot(precondition(gradient[done], active[done]), gradient[done])
+                done[done] = np.sqrt(abs(plain) / dispersion) < _CERTIFIED * tolerance
             converged[active[done & sound]] = True
             going = sound & ~done & np.isfinite(size)
             if not going.all():
@@ -86,13 +93,13 @@ def _bfgs_step(
     folds: Array,
 ) -> Array:
     """The two-loop recursion, which never forms a Hessian."""
-    shares, vector = [], gradient
+    projections, vector = [], gradient
     for step, fall, weight in reversed(history):
-        shares.append(weight * np.vecdot(step, vector))
-        vector = vector - shares[-1][:, None] * fall
+        projections.append(weight * np.vecdot(step, vector))
+        vector = vector - projections[-1][:, None] * fall
     vector = precondition(vector, folds)
     for step, fall, weight in history:
-        vector = vector + (shares.pop() - weight * np.vecdot(fall, vector))[:, None] * step
+        vector = vector + (projections.pop() - weight * np.vecdot(fall, vector))[:, None] * step
     return vector
 
 
@@ -129,7 +136,7 @@ def maximise(
         dispersion: What the log-likelihood must be divided by to be on its true scale.
         most_steps: When to give up.
     """
-    parameters, height, step = start, None, np.zeros(len(start))
+    parameters, reached, step = start, None, np.zeros(len(start))
     with np.errstate(all="ignore"):
         for _ in range(most_steps):
             score, information = derivatives(parameters)
@@ -137,16 +144,16 @@ def maximise(
                 break
             step = solve_symmetric(information, score)
             rise = step @ score / dispersion
-            if rise < 1e-11:
+            if rise < 1e-11:  # within 3e-6 standard errors, which the last step squares
                 return Optimum(parameters + step, True, step, information)
-            height = log_likelihood(parameters) if height is None else height
+            reached = log_likelihood(parameters) if reached is None else reached
             for _ in range(40):
                 trial = log_likelihood(parameters + step)
                 # Near the top, rounding in the log-likelihood hides a real rise.
-                if trial >= height or (rise < 1e-5 and np.isfinite(trial)):
+                if trial >= reached or (rise < 1e-5 and np.isfinite(trial)):
                     break
                 step = step / 2
             else:
                 break
-            parameters, height = parameters + step, trial
+            parameters, reached = parameters + step, trial
     return Optimum(parameters, False, step, information)

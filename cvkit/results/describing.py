@@ -33,6 +33,8 @@ def model_facts(run: Run) -> list[tuple[str, str]]:
     ]
     if study.chosen.selection.model is not None:
         facts = [("Response", study.subject.response.name)]
+    if info.features is not None and study.chosen.selection.model is None:
+        facts.append(("Features", listing(list(info.features), 20)))
     if study.steps:
         facts += [
             ("Selection", selection_steps(run)),

@@ -86,7 +86,7 @@ def best_powers(
         logs = logs._replace(log=logs.log - one_signed * logs.log.mean(axis=0))
     jacobian = counts @ (logs.sign * logs.log)
 
-    def height(powers: Array) -> float:
+    def log_likelihood(powers: Array) -> float:
         left = residuals(logs.raised(powers))
         return float(powers @ jacobian - n / 2 * np.linalg.slogdet(left.T @ left)[1])
 
@@ -104,7 +104,7 @@ def best_powers(
         )
         return jacobian - n * cross.diagonal(), made_positive(n * hessian)
 
-    optimum = maximise(height, derivatives, np.full(count, 0.5))
+    optimum = maximise(log_likelihood, derivatives, np.full(count, 0.5))
     if not optimum.converged:
         raise np.linalg.LinAlgError("the likelihood has no maximum")
     powers = optimum.parameters

@@ -41,6 +41,8 @@ def search_for(training: Training, terms: Sequence[str], hierarchical: bool) -> 
         return Refits(training, terms)
     by_factors = {term.factors: term.columns for term in design.terms}
     columns = [by_factors.get(syntax.factors_of(term), ()) for term in terms]
+    if sum(map(len, columns)) + (design.intercept is not None) < len(design.names):
+        return Refits(training, terms)  # the design spells some term in another way
     always = by_factors.get(frozenset(), ())
     if design.least_squares and all(columns):
         gram = design.gram()
@@ -64,14 +66,14 @@ class Refits(Search):
         deviances, ranks = [], []
         for model in models:
             estimates = self._training.with_terms(self._terms[model]).estimates()
-            height = None if estimates is None else estimates.log_likelihood
-            height = height() if callable(height) else height
-            if estimates is None or height is None:
+            log_likelihood = None if estimates is None else estimates.log_likelihood
+            log_likelihood = log_likelihood() if callable(log_likelihood) else log_likelihood
+            if estimates is None or log_likelihood is None:
                 raise ValueError(
                     f"{self._training.name} reports no log-likelihood, which Stepwise needs. "
                     "Use cvkit.BestOf, which chooses among models by cross-validation."
                 )
-            deviances.append(-2 * height)
+            deviances.append(-2 * log_likelihood)
             count = estimates.n_parameters
             ranks.append(len(estimates.coefficients) if count is None else count)
         return np.array(deviances), np.array(ranks)

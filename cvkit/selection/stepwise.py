@@ -13,6 +13,7 @@ from cvkit.formulas import syntax
 from cvkit.notes import collecting, listing
 from cvkit.training import Training
 
+_MOST_TERMS = 2_500
 _TIE = 1e-7  # scores this close are equal, whichever route computed them
 
 
@@ -136,9 +137,14 @@ def _space(given: Sequence[str], keep: Sequence[str], scope: Sequence[str]) -> _
                 f"keep names {term!r}, which is not a term of the model. "
                 f"Its terms are {listing(terms, 12)}."
             )
-    marginal = np.array([[a < b for b in sets] for a in sets], dtype=bool).reshape(
-        len(sets), len(sets)
-    )
+    if len(sets) > _MOST_TERMS:
+        raise ValueError(
+            f"Stepwise has {len(sets):,} terms in its model and scope, and the limit is "
+            f"{_MOST_TERMS:,}. Give a smaller scope, or use select='lasso'."
+        )
+    marginal = np.zeros((len(sets), len(sets)), dtype=bool)
+    for row, smaller in zip(marginal, sets, strict=True):
+        row[:] = [smaller < larger for larger in sets]
     kept = np.array([each in map(syntax.factors_of, keep) for each in sets], dtype=bool)
     kept |= marginal @ kept
     return _Space(terms, (np.arange(len(sets)) < len(given)) | kept, kept, marginal)

@@ -1,6 +1,10 @@
 """Support for statsmodels fits."""
 
 import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -52,6 +56,22 @@ class StatsmodelsPlugin(MatrixPlugin):
             return None
         StatsmodelsFit.refuse_if_cleared(model)
         return importlib.import_module(f"{__name__}.{recipe}").describe(model, data)
+
+    @hookimpl
+    def cvkit_worker_settings(self) -> Callable[[], AbstractContextManager[None]] | None:
+        formulas = sys.modules.get("statsmodels.formula")
+        return formulas and partial(_formula_engine, formulas.options.formula_engine)
+
+
+@contextmanager
+def _formula_engine(engine: str) -> Iterator[None]:
+    from statsmodels.formula import options
+
+    before, options.formula_engine = options.formula_engine, engine
+    try:
+        yield
+    finally:
+        options.formula_engine = before
 
 
 plugin = StatsmodelsPlugin()

@@ -17,9 +17,11 @@ class Density:
 
     Attributes:
         parts: The case that holds each further design, or None where it is a constant.
+        several_peaks: Whether the likelihood is apt to have them, as a mixture's is.
     """
 
     parts: tuple[str | None, ...] = ()
+    several_peaks = False
     glm: Any = families.Poisson()  # gives starting values
 
     def log(self, y: Array, *etas: Any) -> Array:
@@ -40,6 +42,10 @@ class Density:
         """A small change in each predictor."""
         return [1e-4] * (1 + len(self.parts))
 
+    def extremity(self, *etas: Any) -> list[Any]:
+        """For each further predictor, how far it has gone towards a limit, in logits."""
+        return [np.zeros(1) for _ in self.parts]
+
     def reported(self, others: Array, inverse: bool = False) -> Array:
         """The further parameters as statsmodels gives them, or the reverse."""
         return others
@@ -59,6 +65,9 @@ class NegativeBinomial(Density):
 
     def guesses(self, y: Array) -> list[float]:
         return [np.log(max(0.05, (y.var() - y.mean()) / y.mean() ** self.p / 2))]
+
+    def extremity(self, *etas: Any) -> list[Any]:
+        return [-(etas[1] + (self.p - 1) * etas[0])]  # the log of mean over excess variance
 
     def reported(self, others: Array, inverse: bool = False) -> Array:
         return np.log(others) if inverse else np.exp(others)
@@ -107,10 +116,11 @@ class GeneralizedPoisson(Density):
 
 @dataclass(frozen=True)
 class ZeroInflated(Density):
-    """The last predictor is that of the chance of a structural zero."""
+    """The last predictor is that of the probability of a structural zero."""
 
     main: Density
     probit: bool
+    several_peaks = True
 
     @property
     def parts(self) -> tuple[str | None, ...]:  # type: ignore[override]
@@ -134,6 +144,10 @@ class ZeroInflated(Density):
 
     def steps(self, y: Array) -> list[float]:
         return [*self.main.steps(y), 1e-4]
+
+    def extremity(self, *etas: Any) -> list[Any]:
+        logits = -special.log_ndtr(-abs(etas[-1])) if self.probit else abs(etas[-1])
+        return [*self.main.extremity(*etas[:-1]), logits]
 
     def reported(self, others: Array, inverse: bool = False) -> Array:
         own = len(self.main.parts)

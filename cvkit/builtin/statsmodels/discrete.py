@@ -9,7 +9,7 @@ from statsmodels.genmod import families
 
 from cvkit import ModelInfo
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, total_offset
-from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
+from cvkit.builtin.statsmodels.glm_rows import GLMRows, GLMState
 from cvkit.kit import Array, Basis, Estimate, Family, StatsmodelsFit
 
 _FAMILIES = {
@@ -45,14 +45,16 @@ class Lasso(GLMRows):
                 "columns. Use one alpha for all, or drop select=."
             )
         result = self._fit(basis.matrix, self.y)
-        return Estimate(result.params, state=Fitted(1.0), converged=result.mle_retvals["converged"])
+        return Estimate(
+            result.params, state=GLMState(1.0), converged=result.mle_retvals["converged"]
+        )
 
     def _fit(self, X: Any, y: Any) -> Any:
         model = self.model_class(y, X, offset=self.cases.get("offset"), check_rank=False)
         return model.fit_regularized(disp=0, **self.settings)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
-        return estimate._replace(state=Fitted(1.0))
+        return estimate._replace(state=GLMState(1.0))
 
     def resolution(self, estimate: Estimate) -> float:
         return 1e-2  # its optimiser stops early
@@ -69,7 +71,8 @@ class Lasso(GLMRows):
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, model = StatsmodelsFit.of(result, data), result.model
-    cases = {"y": fit.y} | total_offset(model)
+    offsets = ("offset", "exposure") if type(model).__name__ == "Poisson" else ("offset",)
+    cases = {"y": fit.y} | total_offset(model, offsets)
     family, estimate = (
         Family.of(_FAMILIES[type(model).__name__]),
         Estimate(np.asarray(result.params)),

@@ -11,7 +11,12 @@ from scipy.linalg import block_diag
 from statsmodels.gam.api import BSplines, CyclicCubicSplines, GLMGam
 
 from cvkit import ModelInfo, UnsupportedModelError
-from cvkit.builtin.statsmodels.glm import GeneralizedLinear, binary_classes, scale_of, total_offset
+from cvkit.builtin.statsmodels.glm import (
+    GeneralizedLinear,
+    binary_classes,
+    scale_rule,
+    total_offset,
+)
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
 from cvkit.kit import (
     STOPPED_SHORT,
@@ -41,7 +46,7 @@ class Smooth:
         return {"make": self.make, "x": self.x}
 
 
-class Fitted(NamedTuple):
+class AdditiveState(NamedTuple):
     dispersion: float
     eta: Array
     smooth: Smooth
@@ -67,17 +72,15 @@ class Additive(GLMRows):
         ]
         penalty, glm = block_diag(np.zeros((rank, rank)), *blocks), self.without_predictors()
         with np.errstate(all="ignore"):
-            found = (
-                None
-                if start is None
-                else glm.climb(X, np.r_[start.coefficients, start.others], penalty)
-            )
-            found = found or glm.climb(X, glm.first_guess(X, penalty), penalty)
+            found = None
+            if start is not None and self.family.concave:
+                found = glm.newton(X, np.r_[start.coefficients, start.others], penalty)
+            found = found or glm.newton(X, glm.fresh_start(X, penalty), penalty)
         if found is None:
             raise ValueError("The penalised likelihood has no maximum. Try a larger alpha.")
         eta, information = found.state.eta, found.state.information
         effective = np.trace(solve_symmetric(information, information - penalty))
-        state = Fitted(self.dispersion(eta, effective), eta, smooth)
+        state = AdditiveState(self.dispersion(eta, effective), eta, smooth)
         diverging = None if found.diverging is None or not rank else found.diverging[:rank]
         return Estimate(
             found.coefficients[:rank], found.coefficients[rank:], state, True, diverging
@@ -92,7 +95,7 @@ class Additive(GLMRows):
         return self.from_linear(kind, eta, slice(None), estimate.state.dispersion)
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
-        return float(self.height(estimate.state.eta))
+        return float(self.profile_log_likelihood(estimate.state.eta))
 
     def distance(self, basis: Basis, own: Estimate, other: Estimate) -> float:
         eta = self.linear(basis.matrix, other) + own.state.smooth.smoother.basis @ other.others
@@ -102,6 +105,11 @@ class Additive(GLMRows):
         return [*columns, *self.names]
 
     def for_new(self, frame: pd.DataFrame, **given: Any) -> Self:
+        if "exog_smooth" not in given and not set(self.variables) <= set(frame.columns):
+            raise ValueError(
+                f"The smoother's variables, {', '.join(self.variables)}, are not columns of the "
+                "data. Build the smoother from a data frame, or return a predictor."
+            )
         x = given.pop("exog_smooth") if "exog_smooth" in given else frame[list(self.variables)]
         new = super().for_new(frame, **given)
         return replace(
@@ -157,25 +165,44 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         spec=getattr(model, "model_spec_linear", None),
         formula=getattr(model, "formula_linear", None),
     )
-    cases = {
-        "y": fit.y,
-        "smoothed": np.array(smoother.x, dtype=float),
-    }
-    weights = np.asarray(getattr(model, "data_weights", 1), dtype=float)
-    if (weights != 1).any():
-        cases["weights"] = cases["precision"] = weights
+    family = Family.of(model.family)
+    if not family.known:
+        raise UnsupportedModelError(
+            f"This GLMGam has a family, link or variance of its own ({family.name}), which cvkit "
+            "cannot repeat. Pass a function of the training rows."
+        )
+    cases = {"y": fit.y, "smoothed": np.array(smoother.x, dtype=float)}
+    if result.method == "PIRLS":  # it fits proportions without their trials
+        cases |= family.weight_cases(cases["y"], model.data_weights)
+        if (model.n_trials != 1).any():
+            cases["trials"] = model.n_trials
+    else:
+        cases |= family.weight_cases(
+            cases["y"], model.var_weights, model.freq_weights, model.n_trials
+        )
     estimator = Additive(
         cases | total_offset(model),
-        Family.of(model.family),
-        scale_of(model),
+        family,
+        scale_rule(result, family),
         make=_maker(smoother),
         alpha=tuple(model.alpha),
         variables=smoother.variable_names,
         names=smoother.col_names,
     )
+    settings = (
+        {"weights": model.data_weights} if result.method == "PIRLS" else {"method": result.method}
+    )
+
+    def stopped_short() -> str | None:
+        if result.method != "PIRLS":
+            return fit.stopped_short()
+        same = fit.replays(maxiter=result.fit_history["iteration"], tol=-1, **settings)
+        return STOPPED_SHORT if same or not result.converged else None
+
     return fit.describe(
         estimator,
         Estimate(params[:width], params[width:]),
         classes=binary_classes(fit),
-        stopped_short=lambda: None if getattr(result, "converged", True) else STOPPED_SHORT,
+        stopped_short=stopped_short,
+        confirm=lambda ours: fit.stays_at(ours, **settings),
     )

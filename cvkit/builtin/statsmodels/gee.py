@@ -1,6 +1,7 @@
 """GEE."""
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from statsmodels.genmod.generalized_estimating_equations import GEE
 from cvkit import Folds, ModelInfo
 from cvkit.builtin.statsmodels.correlations import working_correlation
 from cvkit.builtin.statsmodels.glm import GeneralizedLinear, binary_classes, total_offset
-from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
+from cvkit.builtin.statsmodels.glm_rows import GLMRows, GLMState
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -21,8 +22,10 @@ from cvkit.kit import (
     Family,
     StatsmodelsFit,
     collecting,
+    gram,
     solve_symmetric,
     take_rows,
+    whiten,
 )
 
 
@@ -47,20 +50,27 @@ class Marginal(GLMRows):
         found = glm.fit(basis, start) if start is None or start.state is None else start
         if found.diverging is not None:
             return found
-        with np.errstate(all="ignore"):
+        estimate = None
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             estimate = self._by_arrays(X, found.coefficients)
-        if estimate is None:
-            with collecting():
-                result = self._native(X, self.y, found.coefficients)
-            estimate = Estimate(result.params, converged=result.converged)
-        return self.completed(X, estimate)
+        return self.completed(X, estimate or self._by_statsmodels(X, found.coefficients))
+
+    def _by_statsmodels(self, X: Array, start: Array) -> Estimate:
+        # It tests the length of the score, so give it columns in which that is in standard errors.
+        eta = self.linear(X, Estimate(start))
+        information = gram(X, self.weigh(self.family.fisher(eta))) * self.precision_scale(eta)
+        whitener = whiten(information)
+        whitener = np.eye(len(start)) if whitener is None else whitener
+        with collecting():
+            result = self._native(X @ whitener, self.y, np.linalg.solve(whitener, start))
+        return Estimate(whitener @ result.params, converged=result.converged)
 
     def _by_arrays(self, X: Array, coefficients: Array) -> Estimate | None:
         groups = Folds.from_codes(pd.factorize(self.cases["groups"])[0])
         structure = working_correlation(
             self.structure, groups, self.cases.get("time"), self._ddof(X)
         )
-        if structure is None or not self.updated or self.weights is not None:
+        if structure is None or not (self.updated and self.family.known and self.weights is None):
             return None
         X, rows, family = take_rows(X, groups.rows), self.take(groups.rows), self.family
         for _ in range(100):
@@ -96,12 +106,18 @@ class Marginal(GLMRows):
             update_dep=self.updated,
             **per_row,
         )
+        if not self.updated:  # making a model resets the correlation
+            structure.dep_params = copy.copy(self.structure.dep_params)
         scale = None if isinstance(self.scale, str) else self.scale
         return model.fit(start_params=start, ddof_scale=self._ddof(X), scale=scale)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
         eta = self.linear(X, estimate)
-        return estimate._replace(state=Fitted(self.dispersion(eta, X.shape[1]), eta))
+        return estimate._replace(
+            state=GLMState(
+                self.dispersion(eta, X.shape[1] if self.ddof is None else self.ddof), eta
+            )
+        )
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> None:
         return None
@@ -120,11 +136,16 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
             "This GEE is constrained, which cvkit cannot repeat. Pass a function of the "
             "training rows that fits it and returns a predictor."
         )
-    cases = {"y": fit.y} | total_offset(model)
-    if model.weights is not None:
-        cases["weights"] = cases["precision"] = np.asarray(model.weights, dtype=float)
-    scale = model.scaletype if isinstance(model.scaletype, float) else "x2"
-    family, estimate = Family.of(model.family), Estimate(np.asarray(result.params))
+    if isinstance(model.cov_struct, cov_struct.Equivalence | cov_struct.CategoricalCovStruct):
+        raise ValueError(
+            f"This GEE's {type(model.cov_struct).__name__} structure refers to rows by position, "
+            "so it cannot follow them into a fold. Pass a function of the training rows."
+        )
+    family, estimate, y = Family.of(model.family), Estimate(np.asarray(result.params)), fit.y
+    cases = {"y": y} | total_offset(model) | family.weight_cases(y, model.weights)
+    if (model.n_trials != 1).any():  # they enter the density, but GEE does not weight by them
+        cases["trials"] = np.array(model.n_trials, dtype=float)
+    scale = _scale_rule(result) if family.free_dispersion else "x2"
     estimator: GLMRows = GeneralizedLinear(cases, family, scale)
     if type(model.cov_struct) is not cov_struct.Independence:
         structure = copy.copy(model.cov_struct)
@@ -139,21 +160,42 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
             aliased=model.exog.shape[1] - Basis.of(fit.predictors.fitted_matrix).rank,
             updated=model.update_dep,
         )
+    settings = {"ddof_scale": model.ddof_scale, "first_dep_update": result.first_dep_update}
+
+    def stopped_short() -> str | None:
+        # Its tolerance is absolute, so even a fit that it calls converged may be short.
+        means = np.concatenate([mean for mean, _ in model.cached_means])
+        order = np.concatenate([model.group_indices[label] for label in model.group_labels])
+        pairs = [(model.predict(estimate.coefficients), means), (y, np.concatenate(model.endog_li))]
+        unchanged = all(np.allclose(now[order], then, 1e-9, 0) for now, then in pairs)
+        return STOPPED_SHORT if unchanged or not result.converged else None
+
     return fit.describe(
         estimator,
         estimate,
         name=f"GEE ({type(model.family).__name__}, {type(model.cov_struct).__name__})",
         classes=binary_classes(fit),
-        stopped_short=lambda: None if result.converged and result.ctol <= 1e-6 else STOPPED_SHORT,
+        stopped_short=stopped_short,
+        confirm=lambda ours: fit.stays_at(ours, **settings),
         independent=False,
+    )
+
+
+def _scale_rule(result: Any) -> str | float:
+    """The model records only its latest fit's rule."""
+    model = copy.copy(result.model)
+    model.scaletype = "x2"
+    return (
+        "x2" if np.isclose(model.estimate_scale(), result.scale, 1e-5, 0) else float(result.scale)
     )
 
 
 def _dependence(model: Any) -> dict[str, Array]:
     cases = {"groups": pd.factorize(model.groups, sort=True)[0]}
-    # Without times, statsmodels numbers each group's rows, and stores that in another order.
+    # Without times, statsmodels numbers each group's rows, in a new array. Given times are a view.
     numbered = np.concatenate([np.arange(len(group)) for group in model.endog_li])
-    if model.time.dtype != float or not np.array_equal(model.time.ravel(), numbered):
+    made_up = model.time.flags.owndata and np.array_equal(model.time.ravel(), numbered)
+    if not (made_up and model.time.dtype == float):
         cases["time"] = np.asarray(model.time)
     if model.dep_data is not None:
         cases["dep_data"] = np.asarray(model.dep_data)

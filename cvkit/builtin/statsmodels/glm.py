@@ -1,17 +1,17 @@
 """GLMs of every family and link."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from cvkit import Design, FoldSolver, ModelInfo
 from cvkit.builtin.statsmodels.glm_folds import GLMFolds
-from cvkit.builtin.statsmodels.glm_rows import Fitted, GLMRows
+from cvkit.builtin.statsmodels.glm_rows import GLMRows, GLMState
 from cvkit.builtin.statsmodels.glm_search import GLMSearch
 from cvkit.kit import (
     STOPPED_SHORT,
@@ -21,6 +21,7 @@ from cvkit.kit import (
     Effects,
     Estimate,
     Family,
+    MatrixFit,
     StatsmodelsFit,
     collecting,
     gram,
@@ -32,21 +33,27 @@ from cvkit.kit import (
 
 @dataclass(frozen=True, eq=False)
 class GeneralizedLinear(GLMRows):
-    """Newton's method, and statsmodels' own iteration where the maximum is not interior."""
+    """Newton's method; or statsmodels' own fit, for an unknown family or a boundary maximum."""
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
-        X = basis.matrix
+        X, found = basis.matrix, None
         with np.errstate(all="ignore"):
-            found = None
-            if start is not None and (start.state is not None or self._is_sane(X, start)):
-                found = self.climb(X, start.coefficients)
-            found = found or self.climb(X, self.first_guess(X))
-            if found:
-                return found
-            with collecting():
-                native = self.native_model(X, self.y).fit()
-            fitted = self.completed(X, Estimate(native.params, converged=native.converged))
-            return fitted._replace(state=fitted.state._replace(regular=False))
+            # Where there may be several peaks, every fit searches as a fresh one does.
+            warm = start if self.family.concave else None
+            if warm is not None and (warm.state is not None or self._is_sane(X, warm)):
+                found = self.newton(X, warm.coefficients)
+            if self.family.known:
+                found = found or self.newton(X, self.fresh_start(X))
+            return found or self._by_statsmodels(basis)
+
+    def _by_statsmodels(self, basis: Basis) -> Estimate:
+        # Its tolerances are absolute, so give it orthonormal columns and a relative one.
+        with collecting():
+            model = self.native_model(basis.matrix @ basis.whitener, self.y)
+            native = model.fit(atol=0, rtol=1e-13, maxiter=300)
+        estimate = Estimate(basis.whitener @ native.params, converged=native.converged)
+        estimate = self.completed(basis.matrix, estimate)
+        return estimate._replace(state=estimate.state._replace(regular=False))
 
     def _is_sane(self, X: Array, start: Estimate) -> bool:
         """Whether a user's fit has not run off to where the likelihood is flat and low."""
@@ -56,11 +63,21 @@ class GeneralizedLinear(GLMRows):
             np.isfinite(some.family.deviance(eta, some.y)).all() and some.family.is_tame(eta)
         )
 
-    def first_guess(self, X: Array, penalty: Array | float = 0.0) -> Array:
-        """Weighted least squares on the link of the responses, drawn towards their mean."""
-        family = self.family
-        mean = family.native.starting_mu(self.y)
-        eta = family.native.link(mean)
+    def fresh_start(self, X: Array, penalty: Array | float = 0.0) -> Array:
+        """Where statsmodels starts; or, if there may be several peaks, where its steps lead."""
+        family, offset = self.family, self.per_row("offset", default=0)
+        eta = family.native.link(family.native.starting_mu(self.y))
+        first = coefficients = self._fisher_step(X, eta, penalty)
+        for _ in range(0 if family.concave else 100):
+            eta, before = X @ coefficients + offset, eta
+            if (abs(eta - before) <= family.step(eta)).all():
+                return coefficients
+            coefficients = self._fisher_step(X, eta, penalty)
+        return first
+
+    def _fisher_step(self, X: Array, eta: Array, penalty: Array | float) -> Array:
+        """Weighted least squares on the working response at ``eta``."""
+        family, mean = self.family, self.family.mean(eta)
         weights = self.weigh(family.fisher(eta))
         working = (
             eta + (self.y - mean) / family.slope(eta, mean) - self.per_row("offset", default=0)
@@ -69,7 +86,7 @@ class GeneralizedLinear(GLMRows):
             return np.full(X.shape[1], np.nan)
         return solve_symmetric(gram(X, weights) + penalty, (weights * working) @ X)
 
-    def climb(self, X: Array, start: Array, penalty: Array | None = None) -> Estimate | None:
+    def newton(self, X: Array, start: Array, penalty: Array | None = None) -> Estimate | None:
         """The maximum of the log-likelihood less ``b' penalty b / 2``, if it can be reached."""
         family, y, offset = self.family, self.y, self.per_row("offset", default=0)
         last: list[Array] = [start, X @ start + offset]
@@ -79,7 +96,7 @@ class GeneralizedLinear(GLMRows):
                 last[:] = coefficients, X @ coefficients + offset
             return last[1]
 
-        def height(coefficients: Array) -> float:
+        def objective(coefficients: Array) -> float:
             cost = 0 if penalty is None else coefficients @ penalty @ coefficients
             return -(self.weigh(family.deviance(linear(coefficients), y)).sum() + cost) / 2
 
@@ -91,7 +108,7 @@ class GeneralizedLinear(GLMRows):
             score = self.scores(eta.copy(), slice(None)) @ X
             return score if penalty is None else score - penalty @ coefficients, information
 
-        optimum = maximise(height, derivatives, start, self.precision_scale(last[1]))
+        optimum = maximise(objective, derivatives, start, self.precision_scale(last[1]))
         if not optimum.converged:
             return None
         previous = last[1]
@@ -99,21 +116,21 @@ class GeneralizedLinear(GLMRows):
         # The likelihood has stopped rising. If predictors still move, its maximum is at infinity.
         moving = (abs(eta - previous) > 100 * family.step(eta)) & (self.per_row("weights") > 0)
         separated = moving.any() and not family.free_dispersion
-        state = Fitted(self.dispersion(eta, X.shape[1]), eta, optimum.information)
+        state = GLMState(self.dispersion(eta, X.shape[1]), eta, optimum.information)
         return Estimate(
             optimum.parameters, state=state, diverging=optimum.step if separated else None
         )
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
-        return estimate._replace(
-            state=Fitted(self.dispersion(self.linear(X, estimate), X.shape[1]))
-        )
+        eta = self.linear(X, estimate)
+        return estimate._replace(state=GLMState(self.dispersion(eta, X.shape[1]), eta))
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
-        return float(self.height(self.linear(X, estimate)))
+        return float(self.profile_log_likelihood(self.linear(X, estimate)))
 
     def search(self, design: Design) -> ColumnSearch:
-        return GLMSearch(self, design.matrix, super().search(design))
+        one_by_one = super().search(design)
+        return GLMSearch(self, design.matrix, one_by_one) if self.family.concave else one_by_one
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
@@ -137,36 +154,28 @@ class GeneralizedLinear(GLMRows):
         return self.native_model(X, y).fit(estimate.coefficients, scale=scale)
 
 
-def total_offset(model: Any) -> dict[str, Array]:
-    """The offset and the exposure, which is stored already logged, as one case."""
-    parts = [
-        part for name in ("offset", "exposure") if (part := getattr(model, name, None)) is not None
-    ]
+def total_offset(model: Any, names: Sequence[str] = ("offset", "exposure")) -> dict[str, Array]:
+    """The offset and the exposure, which is stored already logged, as one case.
+
+    A model keeps whatever keyword it is given, so ``names`` must be only those that it uses.
+    """
+    parts = [part for name in names if (part := getattr(model, name, None)) is not None]
     total = sum(np.asarray(part, dtype=float) for part in parts) + np.zeros(len(model.endog))
     return {"offset": total} if total.any() else {}
 
 
-def cases_of(model: Any, precision: Any = None) -> dict[str, Array]:
-    """The per-row arrays of a GLM or of one of its subclasses."""
-    y = np.asarray(model.endog, dtype=float)
-    named = {
-        "frequencies": model.freq_weights,
-        "precision": model.var_weights if precision is None else precision,
-        "trials": model.n_trials,
-    }
-    cases = {name: np.array(each, dtype=float) for name, each in named.items() if (each != 1).any()}
-    if cases:
-        cases["weights"] = np.prod(list(cases.values()), axis=0)
-    counted = isinstance(model.family, families.Binomial | families.Poisson)
-    if counted and "precision" in cases and (y != y.round()).any():
-        # The weights of proportions are their numbers of trials; those of rates, their exposures.
-        cases["trials"] = cases.pop("precision") * cases.get("trials", 1)
-    return cases | {"y": y} | total_offset(model)
-
-
-def scale_of(model: Any) -> str | float:
-    scale = getattr(model, "scaletype", None) or "x2"
-    return scale.lower() if isinstance(scale, str) else float(scale)
+def scale_rule(result: Any, family: Family) -> str | float:
+    """How the result's dispersion was found. The model records only its latest fit's rule."""
+    if not (family.free_dispersion and hasattr(result, "scale")):  # a penalised fit has none
+        return "x2"
+    model = copy.copy(result.model)
+    with np.errstate(all="ignore"):
+        mean = model.predict(np.asarray(result.params))
+        for rule in ("x2", "dev"):
+            model.scaletype = rule
+            if np.isclose(GLM.estimate_scale(model, mean), result.scale, 1e-6, 0, equal_nan=True):
+                return rule
+    return float(result.scale)
 
 
 def binary_classes(fit: StatsmodelsFit) -> tuple[Any, Any] | None:
@@ -182,25 +191,37 @@ def binary_classes(fit: StatsmodelsFit) -> tuple[Any, Any] | None:
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, model = StatsmodelsFit.of(result, data), result.model
-    estimator = GeneralizedLinear(cases_of(model), Family.of(model.family), scale_of(model))
+    family, y = Family.of(model.family), fit.y
+    weights = family.weight_cases(y, model.var_weights, model.freq_weights, model.n_trials)
+    cases = {"y": y} | weights | total_offset(model)
+    estimator = GeneralizedLinear(cases, family, scale_rule(result, family))
     estimate = Estimate(np.asarray(result.params, dtype=float))
 
     def stopped_short() -> str | None:
-        recorded = getattr(result, "fit_history", {}).get("deviance")
-        if not recorded:
+        if result.method == "IRLS":
+            history = result.fit_history
+            start = history["params"][1]
+            start = start if np.any(start) else None
+            same = fit.replays(start_params=start, maxiter=history["iteration"], tol=-1)
+        elif result.method in ("lbfgs", "minimize", "basinhopping"):  # bounds would go unrecorded
+            same = fit.replays(method=result.method)
+            same = same or not getattr(result, "mle_retvals", {}).get("converged", True)
+        else:
             return fit.stopped_short()
-        eta = estimator.linear(fit.predictors.fitted_matrix, estimate)
-        deviance = estimator.weigh(estimator.family.deviance(eta, estimator.y)).sum()
-        # What statsmodels records is scaled by the dispersion of the step before.
-        ratio = deviance / recorded[-1]
-        return (
-            STOPPED_SHORT
-            if not result.converged or np.isclose([1, result.scale], ratio, 1e-6).any()
-            else None
-        )
+        return STOPPED_SHORT if same else None
 
-    family = model.family
-    name = f"GLM ({type(family).__name__}, {type(family.link).__name__.lower()} link)"
+    def confirm(ours: MatrixFit) -> bool:
+        etas = np.array([estimator.linear(ours.X, each) for each in (estimate, ours.estimate)])
+        with np.errstate(all="ignore"):
+            given, own = estimator.weigh(family.deviance(etas, y)).sum(axis=1)
+        return not (family.known and given < own * (1 - 1e-9)) and fit.stays_at(ours)
+
+    link = type(model.family.link).__name__.lower()
     return fit.describe(
-        estimator, estimate, name=name, classes=binary_classes(fit), stopped_short=stopped_short
+        estimator,
+        estimate,
+        name=f"GLM ({type(model.family).__name__}, {link} link)",
+        classes=binary_classes(fit),
+        stopped_short=stopped_short,
+        confirm=confirm,
     )

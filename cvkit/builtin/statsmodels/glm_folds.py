@@ -19,8 +19,23 @@ from cvkit.kit import (
     gram,
     own_products,
     solve_together,
+    squared_norms,
     whiten,
 )
+
+# Where the likelihood may have several peaks, a split may skip the search of a fresh fit only if
+# rows of negative curvature count for little, no row has much leverage, and it ends near the
+# full fit.
+_MOST_NEGATIVE, _MOST_LEVERAGE, _NEAR = 0.25, 0.2, 4
+
+
+def _has_one_peak(X: Array, curvature: Array) -> bool:
+    whitener = whiten(gram(X, curvature.clip(0)))
+    if whitener is None:
+        return False
+    negative = np.linalg.eigvalsh(whitener.T @ gram(X, (-curvature).clip(0)) @ whitener)[-1]
+    leverage = abs(curvature) * squared_norms(X, whitener)
+    return bool(negative < _MOST_NEGATIVE and leverage.max() < _MOST_LEVERAGE)
 
 
 class GLMFolds(FoldSolver):
@@ -49,6 +64,8 @@ class GLMFolds(FoldSolver):
         with np.errstate(all="ignore"):
             curvature = rows.weigh(rows.family.curvature(eta, rows.y))
             if not rows.family.canonical:
+                if not (rows.family.concave or _has_one_peak(basis.matrix, curvature)):
+                    return None
                 if not (curvature >= 0).all():
                     curvature = rows.weigh(rows.family.fisher(eta))
                 information = gram(basis.matrix, curvature)
@@ -89,7 +106,15 @@ class GLMFolds(FoldSolver):
                 coefficients, converged = self._leave_one_out(folds, self._series)
             else:
                 coefficients, converged = self._iterate(folds)
+            if not (self._rows.family.concave or self._approximate):
+                converged &= self._stay_near(coefficients)
         return self._solution(folds, coefficients, ~converged)
+
+    def _stay_near(self, coefficients: Array) -> Array:
+        """Which splits are within `_NEAR` standard errors of the full fit."""
+        change = coefficients - self._estimate.coefficients
+        distances = np.vecdot(change @ self._information, change) / self._precision_scale
+        return distances < _NEAR**2
 
     def _iterate(self, folds: Folds, start: Array | None = None) -> tuple[Array, Array]:
         rows, X, held = self._rows, self._basis.matrix, folds.held

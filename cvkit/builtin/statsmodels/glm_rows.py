@@ -1,7 +1,7 @@
 """The rows of a GLM: what its fit, its fast paths and its searches all compute from."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from cvkit.builtin.statsmodels.linear_folds import weighted
 from cvkit.kit import Array, Effects, Estimate, Estimator, Family, Kind, Rows
 
 
-class Fitted(NamedTuple):
+class GLMState(NamedTuple):
     """The state of a GLM's estimate."""
 
     dispersion: float
@@ -29,7 +29,15 @@ class GLMRows(Estimator):
     family: Family
     scale: str | float = "x2"
 
-    kinds = ("mean", "log_density", "deviance")
+    penalised: ClassVar[bool] = False
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:  # type: ignore[override]
+        return ("mean", "log_density", "deviance") if self.family.has_density else ("mean",)
+
+    @property
+    def measures(self) -> dict[str, str]:
+        return self.family.measures
 
     def per_row(self, name: str, rows: Rows = slice(None), default: float = 1.0) -> Any:
         return self.cases[name][rows] if name in self.cases else default
@@ -73,8 +81,7 @@ class GLMRows(Estimator):
         return values
 
     def resolution(self, estimate: Estimate) -> float:
-        eta = estimate.state.eta
-        return np.inf if eta is None else 10 * float(np.mean(self.family.step(eta[:999])))
+        return 10 * float(np.mean(self.family.step(estimate.state.eta[:999])))
 
     def misfit(self, eta: Array, rows: Rows) -> Array:
         """Each row's part in the estimate of the dispersion."""
@@ -106,13 +113,21 @@ class GLMRows(Estimator):
 
     def precision_scale(self, eta: Array) -> float:
         """The dispersion by which an iteration should judge that a step is small."""
+        # A typical row sets the scale: one huge weight must not loosen the test for the others.
+        rows = slice(None, None, len(eta) // 1000 + 1)
+        weights = np.broadcast_to(self.per_row("weights", rows), eta[rows].shape)
+        if not weights.any():
+            return 1.0
+        counted = weights > 0
+        weight = _middle(weights[counted])
         if not self.family.free_dispersion:
-            return float(np.mean(self.per_row("precision"))) if "trials" not in self.cases else 1.0
-        mean = self.family.mean(eta)
-        errors = ((self.y - mean) ** 2 + 1e-12 * mean**2) / self.family.variance(mean)
-        return float(self.weigh(errors).sum() / self.count) or 1.0
+            precision = np.broadcast_to(self.per_row("precision", rows), weights.shape)
+            return min(weight, _middle(precision[counted]))
+        mean = self.family.mean(eta[rows])
+        errors = ((self.y[rows] - mean) ** 2 + 1e-12 * mean**2) / self.family.variance(mean)
+        return weight * _middle(errors[counted]) or 1.0
 
-    def height(self, eta: Array) -> Any:
+    def profile_log_likelihood(self, eta: Array) -> Any:
         """The log-likelihood, with any dispersion at its estimate from the deviance."""
         dispersion: Any = 1.0
         if self.family.free_dispersion:
@@ -123,3 +138,8 @@ class GLMRows(Estimator):
             densities = self.from_linear("log_density", eta, slice(None), dispersion)
             return (densities * self.per_row("frequencies")).sum(axis=-1)
         return -self.weigh(self.family.deviance(eta, self.y)).sum(axis=-1) / 2
+
+
+def _middle(values: Array) -> float:
+    """A median that costs a tenth of numpy's on a short array."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])

@@ -7,6 +7,8 @@ import numpy as np
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
 from cvkit.kit import Array, ColumnSearch, blocks, gram, inflation, solve_together, whiten
 
+_MOST_SETS = 64
+
 
 class GLMSearch:
     """Iterates all candidates together, from the best model of the previous call.
@@ -21,12 +23,16 @@ class GLMSearch:
             self._eta = rows.family.native.link(rows.family.native.starting_mu(rows.y))
 
     def __call__(self, sets: Sequence[Sequence[int]]) -> tuple[Array, Array]:
-        used = sorted({column for columns in sets for column in columns})
         masks = np.zeros((len(sets), self._X.shape[1]), dtype=bool)
         for mask, columns in zip(masks, sets, strict=True):
             mask[columns] = True
+        deviances = np.empty(len(sets))
+        # Each set has a matrix over all the columns that its batch uses.
+        widest = min(masks.any(axis=0).sum(), masks.sum(axis=1).max() + _MOST_SETS)
         with np.errstate(all="ignore"):
-            deviances = self._together(self._X[:, used], masks[:, used])
+            for part in blocks(len(sets), max(widest**2, 2**21 // _MOST_SETS), 2**21):
+                used = masks[part].any(axis=0)
+                deviances[part] = self._together(self._X[:, used], masks[part][:, used])
         ranks, left = masks.sum(axis=1), (~np.isfinite(deviances)).nonzero()[0]
         if len(left):
             deviances[left], ranks[left] = self._one_by_one([sets[each] for each in left.tolist()])
@@ -63,11 +69,11 @@ class GLMSearch:
             most_passes=60,
         )
         everything = slice(None)
-        heights = [
-            rows.height(rows.etas(coefficients[part], X, everything))
+        log_likelihoods = [
+            rows.profile_log_likelihood(rows.etas(coefficients[part], X, everything))
             for part in blocks(len(masks), len(X))
         ]
-        deviances = np.where(converged, -2 * np.concatenate(heights), np.nan)
+        deviances = np.where(converged, -2 * np.concatenate(log_likelihoods), np.nan)
         if np.isfinite(deviances).any():
             self._eta = rows.etas(coefficients[np.nanargmin(deviances)], X, everything)
         return deviances

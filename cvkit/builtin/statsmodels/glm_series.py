@@ -86,20 +86,21 @@ class Series:
         score, curvature, second = (each[rows] for each in self.derivatives)
         length = np.einsum("pn,pn->n", z, z)
         growth = 1 / (1 - curvature * length)
-        pull = growth * score
-        bend = self.tensor @ _pairs(z) - second * length**2 * z
-        along = np.einsum("pn,pn->n", z, bend)
-        change = -pull * z + pull**2 / 2 * (bend + growth * curvature * along * z)
+        influence = growth * score
+        second_order = self.tensor @ _pairs(z) - second * length**2 * z
+        along = np.einsum("pn,pn->n", z, second_order)
+        change = -influence * z + influence**2 / 2 * (second_order + growth * curvature * along * z)
 
         # No other row's inner product with z exceeds this.
         overlap = np.maximum(
             abs(self.outliers @ z).max(axis=0), self.longest_other * np.sqrt(length)
         )
         cubic = (
-            self.third * overlap**2 * length / 6 + growth * np.einsum("pn,pn->n", bend, bend) / 2
+            self.third * overlap**2 * length / 6
+            + growth * np.einsum("pn,pn->n", second_order, second_order) / 2
         )
-        trusted = (growth > 0) & (growth < 2) & (abs(pull) * overlap < self.reach)
-        settled = trusted & (_SAFETY * growth * abs(pull) ** 3 * cubic < self.allowed[rows])
+        trusted = (growth > 0) & (growth < 2) & (abs(influence) * overlap < self.reach)
+        settled = trusted & (_SAFETY * growth * abs(influence) ** 3 * cubic < self.allowed[rows])
         return np.where(trusted, change, 0).T, settled
 
 

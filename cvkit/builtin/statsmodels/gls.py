@@ -11,7 +11,7 @@ from statsmodels.regression.linear_model import GLS
 
 from cvkit import ModelInfo
 from cvkit.builtin.statsmodels.linear import LeastSquares, describe_weighted
-from cvkit.builtin.statsmodels.linear_folds import normal_prediction
+from cvkit.builtin.statsmodels.linear_folds import NORMAL_MEASURES, normal_prediction
 from cvkit.kit import Array, Basis, Effects, Estimate, Estimator, Kind, StatsmodelsFit
 
 
@@ -53,7 +53,7 @@ def _log_det(factor: Array) -> float:
     return float(2 * np.log(abs(factor.diagonal())).sum())
 
 
-class Fitted(NamedTuple):
+class GLSState(NamedTuple):
     variance: float
     log_likelihood: float
 
@@ -64,7 +64,11 @@ class Generalized(Estimator):
 
     covariance: Covariance
 
-    kinds = ("mean", "log_density", "deviance")
+    kinds, penalised = ("mean", "log_density", "deviance"), False
+
+    @property
+    def measures(self) -> dict[str, str]:
+        return NORMAL_MEASURES
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         joined = np.column_stack([basis.matrix, self.y])
@@ -73,8 +77,8 @@ class Generalized(Estimator):
         found = LeastSquares({"y": whitened[:, -1]}).fit(inner, None)
         n, total = len(self.y), found.state.sum_of_squares
         with np.errstate(all="ignore"):
-            height = -(n * (np.log(2 * np.pi * total / n) + 1) + log_det) / 2
-            state = Fitted(np.divide(total, n - inner.rank), height)
+            log_likelihood = -(n * (np.log(2 * np.pi * total / n) + 1) + log_det) / 2
+            state = GLSState(np.divide(total, n - inner.rank), log_likelihood)
         return Estimate(inner.to_design(found.coefficients), state=state)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
@@ -105,6 +109,12 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         return describe_weighted(result, data, None if model.sigma is None else 1 / model.sigma)
     fit = StatsmodelsFit.of(result, data)
     y = fit.y
+    if len(getattr(model.data, "missing_row_idx", ())):
+        raise ValueError(
+            "This GLS dropped rows with missing values after it had factored sigma, so it is not "
+            "the GLS fit of the rows that remain. Drop those rows from the data and from sigma, "
+            "and fit again."
+        )
     estimator = Generalized(
         {"y": y, "row": np.arange(len(y))}, Covariance(model.sigma, model.cholsigmainv)
     )

@@ -20,14 +20,15 @@ from cvkit.kit import (
     Estimator,
     Family,
     Kind,
+    MatrixModel,
     Optimum,
     StatsmodelsFit,
 )
 
 
-class Fitted(NamedTuple):
+class LikelihoodState(NamedTuple):
     information: Array  # per row
-    at_limit: bool
+    regular: bool  # whether the peak is so clear that a fit to most of these rows may start at it
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,50 +46,68 @@ class Likelihood(Estimator):
     leading: int
     build: Callable[..., Any]
 
-    kinds = ("mean", "log_density")
+    kinds, penalised = ("mean", "log_density"), False
+
+    @property
+    def measures(self) -> dict[str, str]:
+        return {"log_density": "density" if self.predicts_probability else "probability"}
+
+    @property
+    def predicts_probability(self) -> bool:
+        return isinstance(self.density, densities.Beta)
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         surface, rank = Surface(self.density, self.cases, basis.matrix), basis.rank
         with np.errstate(all="ignore"):
-            theta = best = None
-            if start is not None:
-                theta = self._packed(start)
-                if start.state is not None and start.state.at_limit:
-                    best = surface.stay_at_limit(theta)
-                elif start.state is not None and len(start.state.information) == len(theta):
-                    near = surface.from_nearby(theta, start.state.information * len(self.y))
-                    if near is not None:
-                        return Estimate(near[:rank], self.density.reported(near[rank:]))
-            if theta is None or best is None:
-                theta = self._usable_start(surface, theta)
-                best = surface.climb(theta)
+            warm = None if start is None else self._packed(start)
+            state = None if start is None else start.state
+            if warm is not None and state and state.regular and len(state.information) == len(warm):
+                near = surface.from_nearby(warm, state.information * len(self.y))
+                if near is not None:
+                    return Estimate(near[:rank], self.density.reported(near[rank:]))
+            best, first, one_peak = self._search(surface, warm, trusted=state is None)
             found = best.parameters
-            state = Fitted(best.information / len(self.y), surface.touches_limit(found))
-            diverging = _diverging(basis.matrix, best, (found - theta)[:rank])
+            regular = one_peak and best.converged and not surface.touches_limit(found)
+            state = LikelihoodState(
+                best.information / len(self.y), regular and surface.is_well_determined(best)
+            )
+            diverging = _diverging(basis.matrix, best, (found - first)[:rank])
         return Estimate(
             found[:rank], self.density.reported(found[rank:]), state, best.converged, diverging
         )
 
+    def _search(
+        self, surface: Surface, warm: Array | None, trusted: bool
+    ) -> tuple[Optimum, Array, bool]:
+        """The best of a warm and a fresh search, its start, and whether both found one peak."""
+        searches = []
+        usable = warm is not None and np.isfinite(surface.log_likelihood(warm))
+        if warm is not None and usable and not surface.touches_limit(warm):
+            searches.append((surface.newton(warm), warm))
+            if trusted and searches[0][0].converged and not self.density.several_peaks:
+                return *searches[0], True
+        fresh = self._fresh_start(surface)
+        searches.insert(0, (surface.newton(fresh), fresh))
+        peaks = np.array([surface.log_likelihood(each.parameters) for each, _ in searches])
+        one_peak = bool(np.ptp(peaks) < 1e-6)
+        return *searches[0 if one_peak else np.nan_to_num(peaks, nan=-np.inf).argmax()], one_peak
+
     def _packed(self, estimate: Estimate) -> Array:
         return np.concatenate([estimate.coefficients, self.density.reported(estimate.others, True)])
 
-    def _usable_start(self, surface: Surface, theta: Array | None) -> Array:
-        if (
-            theta is not None
-            and np.isfinite(surface.height(theta))
-            and not surface.touches_limit(theta)
-        ):
-            return theta
+    def _fresh_start(self, surface: Surface) -> Array:
         guesses = zip(surface.designs[1:], self.density.guesses(self.y), strict=True)
         others = [np.linalg.lstsq(Z, np.full(len(Z), guess))[0] for Z, guess in guesses]
         glm = GeneralizedLinear(self.cases, Family.of(self.density.glm))
-        return np.concatenate([glm.first_guess(surface.designs[0]), *others])
+        return np.concatenate([glm.fresh_start(surface.designs[0]), *others])
 
     def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             etas = Surface(self.density, self.cases, X).etas(self._packed(estimate))
         if kind == "mean":
             return self.density.mean(*etas)
+        if np.isnan(self.cases.get("exog_precision", 0)).any():
+            raise _needed("exog_precision")
         return self.density.log(self.y, *etas) + self.density.constant(self.y)
 
     def parameter_names(self, columns: Sequence[str]) -> list[str]:
@@ -101,12 +120,12 @@ class Likelihood(Estimator):
     def for_new(self, frame: pd.DataFrame, **given: Any) -> Self:
         designs = {}
         for part in self.cases.keys() & set(self.density.parts):
-            if part not in given:
-                raise ValueError(
-                    f"The model has an {part}, which new rows need too. Call predict(rows, "
-                    f"{part}=...); from a function of the training rows, return a predictor."
-                )
-            designs[part] = np.asarray(given.pop(part), dtype=float).reshape(len(frame), -1)
+            if part in given:
+                designs[part] = np.asarray(given.pop(part), dtype=float).reshape(len(frame), -1)
+            elif part == "exog_precision":  # the mean does without it
+                designs[part] = np.full((len(frame), self.cases[part].shape[1]), np.nan)
+            else:
+                raise _needed(part)
         new = super().for_new(frame, **given)
         return replace(new, cases={**new.cases, **designs})
 
@@ -124,6 +143,13 @@ class Likelihood(Estimator):
     def native(self, X: pd.DataFrame, y: pd.Series, estimate: Estimate) -> Any:
         extras = {name: values for name, values in self.cases.items() if name != "y"}
         return self.build(y, X, **extras).fit(self.parameters(estimate), disp=0)
+
+
+def _needed(design: str) -> ValueError:
+    return ValueError(
+        f"The model has an {design}, which new rows need too. Call predict(rows, {design}=...); "
+        "from a function of the training rows, return a predictor."
+    )
 
 
 def _diverging(X: Array, optimum: Optimum, travelled: Array) -> Array | None:
@@ -167,7 +193,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     leading, width = getattr(model, "k_inflate", 0), model.exog.shape[1]
     names, params = np.roll(model.exog_names, -leading).tolist(), np.roll(params, -leading)
     fit = StatsmodelsFit.of(result, data, names=names[:width])
-    cases = {"y": fit.y} | total_offset(model)
+    cases = {"y": fit.y} | ({} if type(model).__name__ == "BetaModel" else total_offset(model))
     for part in filter(None, density.parts):
         design = np.asarray(getattr(model, part), dtype=float)
         if (design != 1).any():
@@ -175,4 +201,10 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     estimator = Likelihood(
         cases, density, tuple(names[width:]), leading, partial(model.__class__, **settings)
     )
-    return fit.describe(estimator, Estimate(params[:width], params[width:]))
+
+    def settle(template: MatrixModel) -> MatrixModel:
+        if type(model).__name__ == "BetaModel":
+            fit.note_stored_terms(names[width:])
+        return template
+
+    return fit.describe(estimator, Estimate(params[:width], params[width:]), settle=settle)

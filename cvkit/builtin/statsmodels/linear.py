@@ -9,8 +9,14 @@ import pandas as pd
 from statsmodels.regression.linear_model import OLS, WLS
 
 from cvkit import Design, FoldSolver, ModelInfo
-from cvkit.builtin.statsmodels.linear_folds import LinearFolds, normal_prediction, weighted
+from cvkit.builtin.statsmodels.linear_folds import (
+    NORMAL_MEASURES,
+    LinearFolds,
+    normal_prediction,
+    weighted,
+)
 from cvkit.kit import (
+    STOPPED_SHORT,
     Array,
     Basis,
     ColumnSearch,
@@ -38,7 +44,11 @@ class LeastSquares(Estimator):
     """Ordinary or weighted least squares."""
 
     kinds = ("mean", "log_density", "deviance")
-    least_squares = True
+    least_squares, penalised = True, False
+
+    @property
+    def measures(self) -> dict[str, str]:
+        return NORMAL_MEASURES
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         X, whitener = basis.matrix, basis.whitener
@@ -132,21 +142,20 @@ def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> M
         cases["weights"] = np.broadcast_to(np.asarray(weights, dtype=float), y.shape).copy()
     estimator = LeastSquares(cases)
 
-    def lost_digits() -> str | None:
+    def stopped_short() -> str | None:
         X, weights = fit.predictors.fitted_matrix, estimator.weights
         with collecting():
             replica = WLS(y, X, 1.0 if weights is None else weights)
             again = replica.fit(method="qr" if hasattr(result.model, "exog_Q") else "pinv")
-        if abs(X @ (again.params - params)).max() > 1e-6 * abs(y).max():
-            return None
-        return (
-            "The design is so ill conditioned that statsmodels' fit is not the exact "
-            "least-squares fit. The folds and the full-sample value are exact, so they differ "
-            "from it. Centring and scaling the predictors would mend that."
-        )
+        unchanged = abs(X @ (again.params - params)).max() <= 1e-6 * abs(y).max()
+        return STOPPED_SHORT if unchanged else None
 
     return fit.describe(
-        estimator, Estimate(params), gram=_known_gram(result), stopped_short=lost_digits
+        estimator,
+        Estimate(params),
+        gram=_known_gram(result),
+        stopped_short=stopped_short,
+        confirm=lambda _: False,  # nothing iterates, so only ill conditioning excuses a gap
     )
 
 

@@ -21,7 +21,9 @@ from cvkit.kit import (
 
 # If a split's own rows hold all but this share of the residual sum of squares, they are so
 # extreme that removing them from the full fit would cancel away the digits.
-_LEAST_SHARE = 1e-8
+_LEAST_REMAINING = 1e-8
+
+NORMAL_MEASURES = {"deviance": "Gaussian", "log_density": "density"}
 
 
 def weighted(values: Array, weights: Array | None) -> Array:
@@ -67,14 +69,16 @@ class LinearFolds(FoldSolver):
 
     def _leave_many_out(self, folds: Folds) -> Solution:
         basis, weights, e, held = self._basis, self._weights, self._residuals, folds.held
-        pulls, rows = weighted(e, weights), FoldRows(basis.matrix, held)
-        downdates, scores = Downdates.with_sums(rows, weights, basis.gram, basis.whitener, pulls)
-        removed = held.sums((pulls * e)[held.rows])
+        weighted_errors, rows = weighted(e, weights), FoldRows(basis.matrix, held)
+        downdates, scores = Downdates.with_sums(
+            rows, weights, basis.gram, basis.whitener, weighted_errors
+        )
+        removed = held.sums((weighted_errors * e)[held.rows])
         changes = -downdates.solve(scores)
         remaining = self._total - removed + np.einsum("mp,mp->m", changes, scores)
 
-        def squared_error(shares: Array | None) -> Array:
-            total, score, root = self._score_terms(shares)
+        def squared_error(score_weights: Array | None) -> Array:
+            total, score, root = self._score_terms(score_weights)
             return total - 2 * changes @ score + ((changes @ root) ** 2).sum(axis=1)
 
         errors = e[folds.rows] - (rows if held is folds else FoldRows(basis.matrix, folds)).times(
@@ -93,18 +97,18 @@ class LinearFolds(FoldSolver):
         slack = 1 - weighted(norms, weights)
         unsafe = ~(slack * largest_growth(basis.gram, basis.whitener) > 1)
         errors = e / np.where(unsafe, 1, slack)
-        pulls = weighted(errors, weights)
+        weighted_errors = weighted(errors, weights)
 
-        def squared_error(shares: Array | None) -> Array:
-            if shares is None and weights is None:
-                return (self._total + norms * pulls**2) / folds.n
-            total, score, root = self._score_terms(shares)
+        def squared_error(score_weights: Array | None) -> Array:
+            if score_weights is None and weights is None:
+                return (self._total + norms * weighted_errors**2) / folds.n
+            total, score, root = self._score_terms(score_weights)
             linear, quadratic = X @ (self._inverse @ score), squared_norms(X, self._inverse @ root)
-            return total + 2 * pulls * linear + pulls**2 * quadratic
+            return total + 2 * weighted_errors * linear + weighted_errors**2 * quadratic
 
-        changes = cache(lambda: X @ self._inverse * -pulls[:, None])
+        changes = cache(lambda: X @ self._inverse * -weighted_errors[:, None])
         return self._solution(
-            folds, changes, errors, self._total - pulls * e, unsafe, squared_error
+            folds, changes, errors, self._total - weighted_errors * e, unsafe, squared_error
         )
 
     def _solution(
@@ -136,7 +140,7 @@ class LinearFolds(FoldSolver):
                 kind, errors, folds.rows, None if kind == "mean" else folds.owner
             ),
             lambda: basis.to_design((self._coefficients + changes()).T).T,
-            unsafe | (remaining < _LEAST_SHARE * self._total),
+            unsafe | (remaining < _LEAST_REMAINING * self._total),
             squared_error,
         )
 
@@ -144,17 +148,17 @@ class LinearFolds(FoldSolver):
     def _inverse(self) -> Array:
         return self._basis.whitener @ self._basis.whitener.T
 
-    def _score_terms(self, shares: Array | None) -> tuple[float, Array, Array]:
+    def _score_terms(self, score_weights: Array | None) -> tuple[float, Array, Array]:
         """``e'Ve``, ``X'Ve`` and a root of ``X'VX``, for the score's weights ``V``."""
-        if self._scored is None or self._scored[0] is not shares:
+        if self._scored is None or self._scored[0] is not score_weights:
             basis, e, n = self._basis, self._residuals, len(self._y)
-            if shares is None and self._weights is None:
+            if score_weights is None and self._weights is None:
                 root = basis.gram @ basis.whitener / np.sqrt(n)
                 self._scored = None, (self._total / n, np.zeros(basis.rank), root)
             else:
-                even = np.full(n, 1 / n) if shares is None else shares
+                even = np.full(n, 1 / n) if score_weights is None else score_weights
                 whitened = basis.whitener.T @ gram(basis.matrix, even) @ basis.whitener
                 sizes, directions = np.linalg.eigh(whitened)
                 root = basis.gram @ basis.whitener @ directions * np.sqrt(sizes.clip(0))
-                self._scored = shares, (float(even @ e**2), (even * e) @ basis.matrix, root)
+                self._scored = score_weights, (float(even @ e**2), (even * e) @ basis.matrix, root)
         return self._scored[1]

@@ -1,4 +1,4 @@
-"""MixedLM, through statsmodels' own likelihood. The cvkit-mixed plugin is much faster."""
+"""MixedLM, refitted by statsmodels. The cvkit-mixed plugin is much faster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse
+from scipy import sparse
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VCSpec
 
 from cvkit import Folds, ModelInfo
-from cvkit.builtin.statsmodels.linear_folds import normal_prediction
+from cvkit.builtin.statsmodels.linear_folds import NORMAL_MEASURES, normal_prediction
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -19,19 +19,19 @@ from cvkit.kit import (
     Estimate,
     Estimator,
     Kind,
+    MatrixFit,
+    MatrixModel,
     StatsmodelsFit,
+    as_floats,
     collecting,
-    made_positive,
-    solve_together,
 )
 
 
-class Fitted(NamedTuple):
+class MixedState(NamedTuple):
     """Variances are relative to ``scale``."""
 
-    theta: Array
-    inverse_information: Array | None = None  # per row
-    scale: float = np.nan
+    parameters: MixedLMParams
+    scale: float
     prior: Any = None  # the covariance of one group's effects
     modes: Any = None  # by group
     conditional: Any = None  # their covariance, by group
@@ -46,6 +46,8 @@ class Mixed(Estimator):
         widths: The number of columns of the random effects, then of each component.
         settings: ``reml``, ``free``, ``fe_pen`` and ``cov_pen``.
         names: Of the variance parameters.
+        given: The user's parameters, of which those that are not ``free`` stay as they are.
+        effect_columns: The name of each random-effect column, and whether it is all ones.
     """
 
     labels: pd.Index
@@ -53,8 +55,18 @@ class Mixed(Estimator):
     widths: tuple[int, ...]
     settings: dict[str, Any]
     names: tuple[str, ...]
+    given: MixedLMParams
+    effect_columns: tuple[tuple[str, bool], ...]
 
     kinds = ("mean", "log_density", "deviance")
+
+    @property
+    def penalised(self) -> bool:  # type: ignore[override]
+        return self.settings["fe_pen"] is not None
+
+    @property
+    def measures(self) -> dict[str, str]:
+        return NORMAL_MEASURES
 
     def _model(self, X: Any, y: Any) -> MixedLM:
         first, *components = np.split(self.cases["Z"], np.cumsum(self.widths)[:-1], axis=1)
@@ -66,70 +78,30 @@ class Mixed(Estimator):
             spec = VCSpec(list(self.names[-len(components) :]), columns, matrices)
         return MixedLM(y, X, self.cases["groups"], first if first.size else None, spec)
 
-    def _unpacked(self, theta: Array, rank: int) -> MixedLMParams:
-        return MixedLMParams.from_packed(theta, rank, self.widths[0], True, has_fe=False)
+    def _fit(self, X: Any, y: Any) -> Any:
+        settings, given = dict(self.settings), self.given
+        if (free := settings["free"]) is not None:
+            settings["free"] = MixedLMParams.from_components(
+                np.ones(X.shape[1]), free.cov_re, vcomp=free.vcomp
+            )
+            settings["start_params"] = MixedLMParams.from_components(
+                np.zeros(X.shape[1]), given.cov_re, vcomp=given.vcomp
+            )
+        return self._model(X, y).fit(gtol=1e-9, **settings)
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
-        X, model = basis.matrix, self._model(basis.matrix, self.y)
-        # fit() would set these, but it also computes a Hessian that costs as much as the search.
-        model.reml, model._freepat, model._cov_sing = (
-            self.settings["reml"],
-            self.settings["free"],
-            0,
-        )
-        model.fe_pen, model.cov_pen = self.settings["fe_pen"], self.settings["cov_pen"]
-        if model._freepat is not None:
-            model._freepat = model._freepat.copy()
-            model._freepat.fe_params = np.ones(basis.rank)
         with collecting():  # it warns of every singular matrix that it meets on the way
-            state, converged = self._search(model, None if start is None else start.state)
-            params = self._unpacked(state.theta, basis.rank)
-            coefficients = model.get_fe_params(params.cov_re, params.vcomp)[0]
-            scale = model.get_scale(coefficients, params.cov_re, params.vcomp)
-        estimate = Estimate(coefficients, state=state._replace(scale=scale), converged=converged)
-        return self.completed(X, estimate)
-
-    def _search(self, model: MixedLM, start: Fitted | None) -> tuple[Fitted, bool]:
-        n, lower = len(self.y), np.tril_indices(self.widths[0])
-        diagonal = np.r_[lower[0] == lower[1], np.ones(len(self.widths) - 1, dtype=bool)]
-        if start is not None and start.inverse_information is not None:
-            inverse = start.inverse_information / n
-            found, converged = solve_together(
-                lambda thetas, _: model.score(thetas[0])[None],
-                lambda vectors, _: vectors @ inverse,
-                start.theta[None],
-                tolerance=1e-5,
-                most_passes=12,
-            )
-            if converged[0] and (abs(found[0]) > 0.3 * abs(start.theta))[diagonal].all():
-                return Fitted(found[0]), True
-        theta = diagonal * 1.0 if start is None else start.theta
-        free = np.ones(len(theta), dtype=bool)
-        if model._freepat is not None:
-            free = model._freepat.get_packed(use_sqrt=False, has_fe=False) != 0
-        # A variance of zero is a stationary point, from which no search would move.
-        floor = 0.1 / np.sqrt(np.mean(self.cases["Z"] ** 2))
-        theta = np.where(diagonal & free & (abs(theta) < floor / 10), floor, theta)
-        best = optimize.minimize(
-            lambda t: -model.loglike(t) / n,
-            theta,
-            jac=lambda t: -model.score(t) / n,
-            options={"gtol": 1e-7},
+            result = self._fit(basis.matrix, self.y)
+            # Its flag is often down at so tight a tolerance, or at a variance of zero.
+            score = result.model.score(result.params_object)
+        converged = result.converged or bool(abs(score).max() < 1e-4 * len(self.y))
+        state = MixedState(result.params_object, result.scale)
+        return self.completed(
+            basis.matrix, Estimate(result.fe_params, state=state, converged=converged)
         )
-        kept_inverse = None
-        if start is None or start.prior is None:  # this is the fit that the folds will start from
-            hessian = optimize.approx_fprime(best.x, lambda t: -model.score(t) / n, 1e-6).reshape(
-                len(theta), -1
-            )
-            if (abs(best.x) > floor / 10)[diagonal].all() and np.isfinite(hessian).all():
-                kept = np.outer(free, free)
-                kept_inverse = kept * np.linalg.inv(
-                    made_positive(np.where(kept, (hessian + hessian.T) / 2, np.eye(len(theta))))
-                )
-        return Fitted(best.x, kept_inverse), bool(abs(best.jac).max() < 1e-4)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
-        params, Z = self._unpacked(estimate.state.theta, X.shape[1]), self.cases["Z"]
+        params, Z = estimate.state.parameters, self.cases["Z"]
         prior = np.diag(np.r_[np.zeros(self.widths[0]), params.vcomp.repeat(self.widths[1:])])
         prior[: self.widths[0], : self.widths[0]] = params.cov_re
         residuals, modes, conditional = self.y - X @ estimate.coefficients, {}, {}
@@ -164,12 +136,9 @@ class Mixed(Estimator):
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         """By ML, since REML cannot compare fixed effects."""
-        basis = Basis.of(X)
-        if self.settings["reml"]:
-            estimate = replace(self, settings=self.settings | {"reml": False}).fit(basis, estimate)
-        model = self._model(basis.matrix, self.y)
-        model.reml, model.cov_pen, model._cov_sing = False, None, 0
-        return float(model.loglike(estimate.state.theta))
+        by_ml = replace(self, settings=self.settings | {"reml": False})
+        with collecting():
+            return float(by_ml._fit(Basis.of(X).matrix, self.y).llf)
 
     def parameter_names(self, columns: Sequence[str]) -> list[str]:
         return [*columns, *self.names]
@@ -178,16 +147,21 @@ class Mixed(Estimator):
         return 3e-3 * np.sqrt(estimate.state.scale)
 
     def for_new(self, frame: pd.DataFrame, **given: Any) -> Self:
-        """Groups' effects are used where they can be found: intercepts, by a named column."""
-        groups, Z = np.full(len(frame), -1), np.zeros((len(frame), sum(self.widths)))
-        if (self.cases["Z"] == 1).all():
-            Z += 1
-            if self.group_name in frame.columns:
-                groups = self.labels.get_indexer(frame[self.group_name])
+        """Groups' effects are used if their columns and their group can be found by name."""
+        columns = [1.0 if constant else frame.get(name) for name, constant in self.effect_columns]
+        if len(columns) < sum(self.widths) or any(each is None for each in columns):
+            raise ValueError(
+                "This MixedLM does not record how its random effects' columns were made, so they "
+                "cannot be made for new rows. Return a predictor, or install cvkit-mixed."
+            )
+        Z = np.column_stack([np.zeros(len(frame)) + as_floats(each) for each in columns])
+        groups = np.full(len(frame), -1)
+        if self.group_name in frame.columns:
+            groups = self.labels.get_indexer(frame[self.group_name])
         return replace(super().for_new(frame, **given), cases={"groups": groups, "Z": Z})
 
     def native(self, X: pd.DataFrame, y: pd.Series, estimate: Estimate) -> Any:
-        return self._model(X, y).fit(estimate.state.theta, **self.settings)
+        return self._fit(X, y)
 
 
 def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
@@ -218,16 +192,39 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         "cov_pen": result.cov_pen,
     }
     names = tuple(model.data.param_names[model.k_fe :])
+    widths, params = tuple(block.shape[1] for block in blocks), result.params_object
+    effects = list(model.data.exog_re_names or ())[: widths[0]]
+    ones = (blocks[0] == 1).all(axis=0).tolist()
     estimator = Mixed(
-        cases, labels, name, tuple(block.shape[1] for block in blocks), settings, names
+        cases,
+        labels,
+        name,
+        widths,
+        settings,
+        names,
+        params,
+        tuple(zip(effects, ones, strict=False)),
     )
-    theta = result.params_object.get_packed(use_sqrt=True, has_fe=False)
-    estimate = Estimate(np.asarray(result.fe_params), state=Fitted(theta, scale=result.scale))
+    estimate = Estimate(np.asarray(result.fe_params), state=MixedState(params, result.scale))
 
     def stopped_short() -> str | None:
-        params = result.params_object
         replica = estimator._model(fit.predictors.fitted_matrix, estimator.y)
         implied = replica.get_fe_params(params.cov_re, params.vcomp)[0]
         return STOPPED_SHORT if np.allclose(implied, estimate.coefficients, 1e-5) else None
 
-    return fit.describe(estimator, estimate, stopped_short=stopped_short, groups=(name,))
+    def settle(template: MatrixModel) -> MatrixModel:
+        components = (name for each in model.exog_vc.colnames for name in each[0])
+        fit.note_stored_terms([*effects, *components])
+        return template
+
+    def confirm(ours: MatrixFit) -> bool:
+        return True  # cvkit's fit is statsmodels' own, at a tighter tolerance
+
+    return fit.describe(
+        estimator,
+        estimate,
+        stopped_short=stopped_short,
+        confirm=confirm,
+        settle=settle,
+        groups=(name,),
+    )

@@ -1,4 +1,4 @@
-"""The log-likelihood of a model with several linear predictors, and the ways up it."""
+"""The log-likelihood of a model with several linear predictors, and its maximisation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -35,7 +35,7 @@ class Surface:
         etas[0] += self._cases.get("offset", 0)
         return etas
 
-    def height(self, theta: Array) -> float:
+    def log_likelihood(self, theta: Array) -> float:
         return float(self._density.log(self._cases["y"], *self.etas(theta)).sum())
 
     def _differences(self, theta: Array) -> tuple[Callable[..., Array], list[float]]:
@@ -61,15 +61,21 @@ class Surface:
         moved, steps = self._differences(theta)
         centre, information = moved(0), np.empty((len(theta), len(theta)))
         designs = [np.broadcast_to(Z, (len(centre), Z.shape[1])) for Z in self.designs]
-        slopes, bends = [], []
+        slopes, second_differences = [], []
         for k, (step, place) in enumerate(zip(steps, self.places, strict=True)):
             high, low = moved(1, k), moved(-1, k)
             slopes.append((high - low) / (2 * step))
-            bends.append(high + low - 2 * centre)
-            information[place, place] = gram(designs[k], -bends[k] / step**2)
+            second_differences.append(high + low - 2 * centre)
+            information[place, place] = gram(designs[k], -second_differences[k] / step**2)
         for j, k in combinations(range(len(steps)), 2):
-            twist = moved(1, j, k) + moved(-1, j, k) - 2 * centre - bends[j] - bends[k]
-            block = designs[j].T * (twist / (-2 * steps[j] * steps[k])) @ designs[k]
+            cross_difference = (
+                moved(1, j, k)
+                + moved(-1, j, k)
+                - 2 * centre
+                - second_differences[j]
+                - second_differences[k]
+            )
+            block = designs[j].T * (cross_difference / (-2 * steps[j] * steps[k])) @ designs[k]
             information[self.places[j], self.places[k]] = block
             information[self.places[k], self.places[j]] = block.T
         score = self._totals(slopes)
@@ -89,11 +95,20 @@ class Surface:
 
     def touches_limit(self, theta: Array) -> bool:
         """Whether a predictor other than the mean's is at its limit in any row."""
-        return not all(abs(eta).max() < FLAT for eta in self.etas(theta)[1:])
+        return not all(each.max() < FLAT for each in self._density.extremity(*self.etas(theta)))
 
-    def climb(self, theta: Array) -> Optimum:
+    def is_well_determined(self, optimum: Optimum) -> bool:
+        """Whether each further predictor is typically known to within one unit of its scale."""
+        covariance = solve_symmetric(optimum.information, np.eye(len(optimum.parameters)))
+        units = 1e4 * np.array(self._density.steps(self._cases["y"]))
+        return all(
+            np.median(np.vecdot(Z @ covariance[place, place], Z)) < unit**2
+            for Z, place, unit in list(zip(self.designs, self.places, units, strict=True))[1:]
+        )
+
+    def newton(self, theta: Array) -> Optimum:
         """Newton's method."""
-        best = maximise(self.height, self.derivatives, theta, most_steps=60)
+        best = maximise(self.log_likelihood, self.derivatives, theta, most_steps=60)
         return best if best.converged else self._with_limits_fixed(best.parameters)
 
     def from_nearby(self, theta: Array, information: Array) -> Array | None:
@@ -108,26 +123,10 @@ class Surface:
         )
         return found[0] if converged[0] and not self.touches_limit(found[0]) else None
 
-    def stay_at_limit(self, theta: Array) -> Optimum | None:
-        """The maximum with constant predictors left at their limit, if no way leads inwards."""
-        limited = self._limited(theta)
-        if not limited or any(len(self.designs[part]) > 1 for part in limited):
-            return None
-        best = self._with_limits_fixed(theta)
-        height = self.height(best.parameters)
-        for part in limited:
-            inward = best.parameters.copy()
-            inward[self.places[part]] = -FLAT * 2 / 3
-            if not self.height(inward) < height:
-                return None
-        return best if best.converged and self._limited(best.parameters) == limited else None
-
-    def _limited(self, theta: Array) -> list[int]:
-        return [k for k, eta in enumerate(self.etas(theta)) if k and abs(eta).min() >= FLAT]
-
     def _with_limits_fixed(self, theta: Array) -> Optimum:
         """Go on without the predictors at their limit, whose derivatives are rounding noise."""
         free = np.ones(len(theta), dtype=bool)
-        for part in self._limited(theta):
-            free[self.places[part]] = False
-        return maximise(self.height, partial(self.derivatives, free=free), theta)
+        extremities = self._density.extremity(*self.etas(theta))
+        for place, extremity in zip(self.places[1:], extremities, strict=True):
+            free[place] = extremity.min() < FLAT
+        return maximise(self.log_likelihood, partial(self.derivatives, free=free), theta)
