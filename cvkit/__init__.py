@@ -4,23 +4,31 @@ from importlib import import_module
 from types import ModuleType
 
 from cvkit.api import compare, cv
-from cvkit.criteria import Criterion, casewise, squared_error
-from cvkit.errors import CVWarning, FoldError, PluginError, UnsupportedModelError
-from cvkit.folds import Folds
-from cvkit.hookspecs import hookimpl
-from cvkit.inference import Interval
+from cvkit.common.errors import CVWarning, FoldError, PluginError, UnsupportedModelError
+from cvkit.common.notes import note
+from cvkit.contract.criteria import Criterion, casewise, squared_error
+from cvkit.contract.folds import Folds
+from cvkit.contract.hookspecs import hookimpl
+from cvkit.contract.protocols import (
+    Design,
+    Estimates,
+    FoldSolver,
+    ModelInfo,
+    Selection,
+    Solution,
+    Term,
+)
+from cvkit.fitting.training import Training
 from cvkit.matrix.plugin import MatrixPlugin
-from cvkit.notes import note
-from cvkit.protocols import Design, Estimates, FoldSolver, ModelInfo, Selection, Solution, Term
-from cvkit.registry import plugins, register, unregister
+from cvkit.models.registry import plugins, register, unregister
 from cvkit.results.comparison import Comparison
 from cvkit.results.repeated import RepeatedResult
 from cvkit.results.single import CVResult
-from cvkit.rseed import RSeed
+from cvkit.scoring.intervals import Interval
 from cvkit.selection.best_of import BestOf
 from cvkit.selection.stepwise import Stepwise
 from cvkit.selection.transform import Transform
-from cvkit.training import Training
+from cvkit.splitting.rseed import RSeed
 
 __version__ = "0.1.0"
 

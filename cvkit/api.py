@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal
 
-from cvkit import registry
-from cvkit.errors import CVWarning
-from cvkit.notes import Note
-from cvkit.options import Options
-from cvkit.protocols import NewGroups
+from cvkit.common.errors import CVWarning
+from cvkit.common.notes import Note
+from cvkit.contract.protocols import NewGroups
+from cvkit.models import registry
 from cvkit.results.comparison import Comparison
+from cvkit.running.execution import Validation
+from cvkit.running.options import Options
 from cvkit.selection.best_of import BestOf, named_models
-from cvkit.validation import Validation
 
 
 def cv(

@@ -10,7 +10,7 @@ from string import Template
 
 import importlib_metadata
 
-from cvkit import registry
+from cvkit.models import registry
 
 _SCAFFOLD = {
     "pyproject.toml": "pyproject.toml",

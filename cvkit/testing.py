@@ -9,18 +9,18 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array, blocks
-from cvkit.columns import Groups
-from cvkit.engine import Job, held_out
-from cvkit.folds import Folds
-from cvkit.frames import as_floats, as_frame
-from cvkit.notes import collecting
-from cvkit.protocols import FoldSolver, Kind
-from cvkit.refitting import Refitter, predict
-from cvkit.shipping import pack, unpack
-from cvkit.study import fast_solver
-from cvkit.subject import Subject
-from cvkit.training import Setting, Training
+from cvkit.common.arrays import Array, blocks
+from cvkit.common.frames import as_floats, as_frame
+from cvkit.common.notes import collecting
+from cvkit.contract.folds import Folds
+from cvkit.contract.protocols import FoldSolver, Kind
+from cvkit.fitting.fold_loop import Job, held_out
+from cvkit.fitting.refitting import Refitter, predict
+from cvkit.fitting.shipping import pack, unpack
+from cvkit.fitting.training import Setting, Training
+from cvkit.models.claimed import Subject
+from cvkit.running.candidate import fast_solver
+from cvkit.splitting.columns import Groups
 
 __all__ = ["BrokenPromise", "check_model"]
 

@@ -18,8 +18,9 @@ import pytest
 from matplotlib import pyplot
 
 import cvkit
-from cvkit import hookspecs, registry
-from cvkit.binding import HOOKS
+from cvkit.contract import hookspecs
+from cvkit.models import registry
+from cvkit.models.binding import HOOKS
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

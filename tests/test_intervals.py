@@ -8,7 +8,7 @@ from scipy import stats
 from support import has_note, line
 
 import cvkit
-from cvkit import nested
+from cvkit.scoring import nested
 
 
 def test_auto_gives_the_normal_interval_only_where_it_holds():

@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 from support import line
 
 import cvkit
-from cvkit import progress
+from cvkit.fitting import progress
 
 
 def everything(*arguments, **options):

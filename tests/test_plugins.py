@@ -14,7 +14,7 @@ from toy import Slope, SlopeFolds, Toy, variant
 
 import cvkit
 from cvkit import cli, hookimpl
-from cvkit.binding import HOOKS
+from cvkit.models.binding import HOOKS
 from cvkit.testing import BrokenPromise, check_model
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cvkit.common.frames import Sample
 from cvkit.formulas.expressions import Column, Expression, State
-from cvkit.frames import Sample
 
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub)
 

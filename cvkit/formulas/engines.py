@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
+from cvkit.common.frames import Sample
 from cvkit.formulas import arithmetic, syntax
 from cvkit.formulas.expressions import Column, Stored, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
 from cvkit.formulas.transforms import formulaic_names
-from cvkit.frames import Sample
 
 MOST_LEVELS = 5_000
 _PATSY_NAMES = {"np": np} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}

@@ -13,11 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
+from cvkit.common.frames import Sample, as_floats
+from cvkit.common.notes import collecting
 from cvkit.formulas import transforms
 from cvkit.formulas.syntax import as_python, quoted_name
-from cvkit.frames import Sample, as_floats
-from cvkit.notes import collecting
 
 State: TypeAlias = dict[str, Callable[..., Any]]
 

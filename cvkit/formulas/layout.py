@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
+from cvkit.common.frames import as_floats
 from cvkit.formulas.expressions import Column, unwrapped
-from cvkit.frames import as_floats
 
 
 class Factor(NamedTuple):

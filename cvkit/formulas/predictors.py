@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
+from cvkit.common.frames import Sample, as_floats, unknown_column
+from cvkit.common.notes import collecting, listing, note
+from cvkit.contract.protocols import Term
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import Column, State, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
-from cvkit.frames import Sample, as_floats, unknown_column
-from cvkit.notes import collecting, listing, note
 from cvkit.numerics.products import take_rows
-from cvkit.protocols import Term
 
 States = Mapping[str, State]
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
-from cvkit.frames import as_floats
-from cvkit.notes import note
+from cvkit.common.arrays import Array
+from cvkit.common.frames import as_floats
+from cvkit.common.notes import note
 
 
 def learns(function: Any) -> bool:

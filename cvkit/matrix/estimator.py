@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array, Rows
-from cvkit.frames import as_floats
+from cvkit.common.arrays import Array, Rows
+from cvkit.common.frames import as_floats
+from cvkit.contract.protocols import ColumnSearch, Design, Effects, FoldSolver, Kind
 from cvkit.numerics.basis import Basis
-from cvkit.protocols import ColumnSearch, Design, Effects, FoldSolver, Kind
 
 
 class Estimate(NamedTuple):

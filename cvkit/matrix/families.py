@@ -8,7 +8,7 @@ from scipy import special
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
 
 _TINY = np.finfo(float).eps
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
+from cvkit.common.frames import as_floats, as_frame, is_positional, unknown_column
+from cvkit.common.notes import note
+from cvkit.contract.protocols import Effects, Estimates, Kind
 from cvkit.formulas.predictors import Predictors, States
-from cvkit.frames import as_floats, as_frame, is_positional, unknown_column
-from cvkit.levels import Levels, average_over_levels
 from cvkit.matrix.estimator import Estimate, Estimator
-from cvkit.notes import note
+from cvkit.models.levels import Levels, average_over_levels
 from cvkit.numerics.basis import Basis, outside_row_space
 from cvkit.numerics.products import take_rows
-from cvkit.protocols import Effects, Estimates, Kind
 
 
 class Specification(NamedTuple):

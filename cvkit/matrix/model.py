@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
-from cvkit.folds import Folds
+from cvkit.common.arrays import Array
+from cvkit.common.frames import as_floats
+from cvkit.common.notes import collecting, listing, note
+from cvkit.contract.folds import Folds
+from cvkit.contract.protocols import Design, Effects, FoldSolver, Kind, ModelInfo, Solution
 from cvkit.formulas import syntax
 from cvkit.formulas.predictors import Predictors, States
-from cvkit.frames import as_floats
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
-from cvkit.notes import collecting, listing, note
 from cvkit.numerics.basis import Basis
 from cvkit.numerics.products import gram, take_rows
-from cvkit.protocols import Design, Effects, FoldSolver, Kind, ModelInfo, Solution
 
 _ILL_CONDITIONED = 1e6  # from here, a library that works with cross-products keeps four digits
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cvkit.arrays import Array
-from cvkit.hookspecs import hookimpl
-from cvkit.protocols import Design, Effects, Estimates, FoldSolver, Kind, NewGroups
+from cvkit.common.arrays import Array
+from cvkit.contract.hookspecs import hookimpl
+from cvkit.contract.protocols import Design, Effects, Estimates, FoldSolver, Kind, NewGroups
 
 if TYPE_CHECKING:
     from cvkit.matrix.fit import MatrixFit

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from cvkit.arrays import Array, blocks
+from cvkit.common.arrays import Array, blocks
 from cvkit.numerics import products
 
 # Cross-products lose about log10(inflation) digits. Past this, the design is whitened first.

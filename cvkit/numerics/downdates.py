@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from cvkit.arrays import Array
-from cvkit.folds import Folds
+from cvkit.common.arrays import Array
+from cvkit.contract.folds import Folds
 from cvkit.numerics import products
 from cvkit.numerics.basis import inflation
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
 from cvkit.numerics.basis import solve_symmetric
 
 # A score this many tolerances long still certifies a fold: the last step removes most of it.

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from cvkit.arrays import Array, Rows, blocks
-from cvkit.folds import Folds
+from cvkit.common.arrays import Array, Rows, blocks
+from cvkit.contract.folds import Folds
 
 _BLOCK_CELLS = 2**17
 _KEPT_CELLS = 2**22

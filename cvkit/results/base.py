@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cvkit import columns
-from cvkit.arrays import Array
-from cvkit.folds import Folds
-from cvkit.inference import Interval
-from cvkit.notes import listing
-from cvkit.partitions import Seed
-from cvkit.protocols import Kind, Selection
+from cvkit.common.arrays import Array
+from cvkit.common.notes import listing
+from cvkit.contract.folds import Folds
+from cvkit.contract.protocols import Kind, Selection
 from cvkit.results import describing
 from cvkit.results.calibration import calibration_table
 from cvkit.results.summary import Summarised, Summary, figure, limits, without_empty_columns
-from cvkit.run import Run, Score
-from cvkit.scoring import Scorer
+from cvkit.running.run import Run, Score
+from cvkit.scoring.intervals import Interval
+from cvkit.scoring.scorer import Scorer
+from cvkit.splitting import columns
+from cvkit.splitting.partitions import Seed
 
 
 @dataclass(frozen=True, eq=False, repr=False)

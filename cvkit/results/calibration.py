@@ -5,8 +5,8 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
-from cvkit.options import is_whole
+from cvkit.common.arrays import Array
+from cvkit.running.options import is_whole
 
 
 def calibration_table(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from cvkit.inference import Interval
-from cvkit.notes import listing
+from cvkit.common.notes import listing
 from cvkit.results import describing, plots
 from cvkit.results.base import Result
 from cvkit.results.summary import Summarised, Summary, figure, limits, without_empty_columns
+from cvkit.scoring.intervals import Interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,12 +1,12 @@
 """The sentences that say what a run did."""
 
-from cvkit.criteria import name_of
-from cvkit.inference import Interval
-from cvkit.notes import counted, listing
-from cvkit.partitions import Seed
-from cvkit.protocols import Selection
+from cvkit.common.notes import counted, listing
+from cvkit.contract.criteria import name_of
+from cvkit.contract.protocols import Selection
 from cvkit.results.summary import figure
-from cvkit.run import Run
+from cvkit.running.run import Run
+from cvkit.scoring.intervals import Interval
+from cvkit.splitting.partitions import Seed
 
 
 def plan_facts(run: Run, seed: Seed | None, repeats: int) -> list[tuple[str, str]]:

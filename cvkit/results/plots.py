@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cvkit.arrays import Array
-from cvkit.folds import Folds
+from cvkit.common.arrays import Array
+from cvkit.contract.folds import Folds
 from cvkit.results import plots
 from cvkit.results.base import Result
 

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvkit import partitions, registry
-from cvkit.columns import Groups
-from cvkit.criteria import Criterion
-from cvkit.engine import Job
-from cvkit.folds import Folds
-from cvkit.notes import collecting, listing
-from cvkit.options import Options
-from cvkit.refitting import Refitter
-from cvkit.scoring import Scorer
-from cvkit.study import fast_solver
-from cvkit.subject import Subject
-from cvkit.training import Training
+from cvkit.common.notes import collecting, listing
+from cvkit.contract.criteria import Criterion
+from cvkit.contract.folds import Folds
+from cvkit.fitting.fold_loop import Job
+from cvkit.fitting.refitting import Refitter
+from cvkit.fitting.training import Training
+from cvkit.models import registry
+from cvkit.models.claimed import Subject
+from cvkit.running.candidate import fast_solver
+from cvkit.running.options import Options
+from cvkit.scoring.scorer import Scorer
+from cvkit.splitting import partitions
+from cvkit.splitting.columns import Groups
 
 
 def named_models(models: Mapping[Any, Any] | Sequence[Any]) -> dict[Any, Any]:

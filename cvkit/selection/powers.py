@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
 from cvkit.numerics.basis import made_positive
 from cvkit.numerics.newton import maximise
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvkit.arrays import Array
+from cvkit.common.arrays import Array
+from cvkit.contract.protocols import ColumnSearch, Design
+from cvkit.fitting.training import Training
 from cvkit.formulas import syntax
 from cvkit.numerics.basis import inflation, whiten
-from cvkit.protocols import ColumnSearch, Design
-from cvkit.training import Training
 
 
 class Search(ABC):

@@ -1,0 +1,1 @@
+"""Folds in, held-out predictions out."""

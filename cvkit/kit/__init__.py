@@ -1,0 +1,99 @@
+"""Building blocks for plugin authors. It imports scipy and patsy, so import it lazily."""
+
+from typing import TYPE_CHECKING, Any
+
+from cvkit.common.arrays import Array, Rows, blocks
+from cvkit.common.frames import Sample, as_floats, as_frame, locate, unknown_column
+from cvkit.common.notes import collecting, counted, listing
+from cvkit.contract.criteria import name_of
+from cvkit.contract.protocols import ColumnSearch, Effects, Kind, NewGroups
+from cvkit.contract.response import most_probable
+from cvkit.formulas.predictors import Predictors
+from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, split
+from cvkit.kit.statsmodels_fits import STOPPED_SHORT, StatsmodelsFit
+from cvkit.matrix.estimator import Estimate, Estimator
+from cvkit.matrix.fit import MatrixFit, Specification
+from cvkit.matrix.model import MatrixModel
+from cvkit.models.claimed import Subject
+from cvkit.numerics.basis import (
+    Basis,
+    inflation,
+    made_positive,
+    solve_symmetric,
+    whiten,
+)
+from cvkit.numerics.downdates import Downdates, largest_growth
+from cvkit.numerics.newton import Optimum, maximise, solve_together
+from cvkit.numerics.products import (
+    FoldRows,
+    as_run,
+    fold_grams,
+    gram,
+    own_products,
+    squared_norms,
+    take_rows,
+)
+
+if TYPE_CHECKING:
+    from cvkit.matrix.families import Family
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name != "Family":  # it alone imports statsmodels, which takes a second
+            raise AttributeError(f"module 'cvkit.kit' has no attribute {name!r}")
+        from cvkit.matrix.families import Family
+
+        return Family
+
+
+__all__ = [
+    "STOPPED_SHORT",
+    "Array",
+    "Basis",
+    "ColumnSearch",
+    "Downdates",
+    "Effects",
+    "Estimate",
+    "Estimator",
+    "Family",
+    "FoldRows",
+    "Formula",
+    "Kind",
+    "MatrixFit",
+    "MatrixModel",
+    "NewGroups",
+    "Optimum",
+    "Predictors",
+    "Rows",
+    "Sample",
+    "Specification",
+    "StatsmodelsFit",
+    "Subject",
+    "as_floats",
+    "as_frame",
+    "as_run",
+    "blocks",
+    "collecting",
+    "counted",
+    "factors_of",
+    "fold_grams",
+    "gram",
+    "inflation",
+    "largest_growth",
+    "listing",
+    "locate",
+    "made_positive",
+    "maximise",
+    "most_probable",
+    "name_of",
+    "names_in",
+    "own_products",
+    "parse",
+    "solve_symmetric",
+    "solve_together",
+    "split",
+    "squared_norms",
+    "take_rows",
+    "unknown_column",
+    "whiten",
+]

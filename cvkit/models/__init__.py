@@ -1,0 +1,1 @@
+"""Finding plugins, and settling who owns a model."""

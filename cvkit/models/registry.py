@@ -1,0 +1,249 @@
+"""Finding plugins, and settling which one owns a model or a name."""
+
+import difflib
+import importlib
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from cvkit.common.errors import CVWarning, PluginError, UnsupportedModelError
+from cvkit.common.notes import note
+from cvkit.contract.criteria import Criterion
+from cvkit.contract.protocols import ModelInfo
+from cvkit.models.binding import Binding
+
+_BUILT_IN = ("criteria", "functions", "procedures", "statsmodels")
+_SUPPORTED_ELSEWHERE = {
+    "statsmodels.discrete.discrete_model.MNLogit": "cvkit-multinomial",
+    "statsmodels.miscmodels.ordinal_model.OrderedModel": "cvkit-multinomial",
+    "sklearn.base.BaseEstimator": "cvkit-sklearn",
+    "best_subsets": "cvkit-best-subsets",
+}
+
+
+class Plugin(NamedTuple):
+    """A plugin that was found. One that failed to load has an ``error`` and no ``binding``."""
+
+    name: str
+    distribution: str | None = None
+    binding: Binding | None = None
+    error: str | None = None
+    criteria: Mapping[str, Criterion] = {}
+    procedures: Mapping[str, Callable[..., Any]] = {}
+
+
+_registered: dict[str, Plugin] = {}
+
+
+def register(plugin: Any, name: str | None = None) -> Any:
+    """Add a plugin that is not installed. It is returned, so this also decorates a class.
+
+    Args:
+        plugin: A module, an object or a class whose hooks are marked with `hookimpl`.
+        name: For ``plugin=``; by default the module's or class's. A plugin that is registered
+            under a name in use replaces the earlier one, as when a notebook cell is run again.
+    """
+    unregister(plugin)
+    if name is None:
+        name = str(getattr(plugin, "__name__", type(plugin).__name__))
+        earlier = _registered.get(name)
+        if earlier and earlier.binding and type(earlier.binding.plugin) is type(plugin):
+            name = f"{name}-{id(plugin):x}"  # another object of one class is another plugin
+    _registered[name] = _bind(plugin, name)
+    return plugin
+
+
+def unregister(plugin: Any) -> None:
+    """Remove a plugin that `register` added, given it or its name."""
+    for name, each in list(_registered.items()):
+        bound = each.binding and each.binding.plugin
+        if plugin is bound or plugin is type(bound) or (isinstance(plugin, str) and plugin == name):
+            del _registered[name]
+
+
+def _bind(plugin: Any, name: str, distribution: str | None = None) -> Plugin:
+    binding = Binding(plugin() if inspect.isclass(plugin) else plugin, name)
+    criteria = {
+        key: Criterion(key, score=each) if callable(each) else each
+        for key, each in binding.catalogue("cvkit_criteria").items()
+    }
+    for key, criterion in criteria.items():
+        if not isinstance(criterion, Criterion):
+            raise PluginError(
+                f"The plugin {name!r} offers {criterion!r} as the criterion {key!r}. "
+                "Offer a cvkit.Criterion, a cvkit.casewise loss, or a function of (y, yhat)."
+            )
+    procedures = binding.catalogue("cvkit_selection_procedures")
+    return Plugin(name, distribution, binding, None, criteria, procedures)
+
+
+@cache
+def _installed() -> tuple[Plugin, ...]:
+    import importlib_metadata
+
+    found: list[tuple[str, str, Callable[[], Any]]] = [
+        (name, "cvkit-core", partial(_built_in, name)) for name in _BUILT_IN
+    ]
+    points = importlib_metadata.entry_points(group="cvkit")
+    for point in sorted(points, key=lambda point: (point.name, point.value)):
+        found.append((point.name, point.dist.name if point.dist else point.name, point.load))
+    loaded: dict[str, Plugin] = {}
+    for name, distribution, load in found:
+        name = f"{distribution}:{name}" if name in loaded else name
+        try:
+            loaded[name] = _bind(load(), name, distribution)
+        except Exception as error:
+            loaded[name] = Plugin(name, distribution, error=f"{type(error).__name__}: {error}")
+    return tuple(loaded.values())
+
+
+def _built_in(name: str) -> Any:
+    module = importlib.import_module(f"cvkit.builtin.{name}")
+    return getattr(module, "plugin", module)
+
+
+def plugins() -> tuple[Plugin, ...]:
+    """Every plugin: built in, installed, then registered. The first call loads them."""
+    return (*_installed(), *_registered.values())
+
+
+@cache
+def warn_of_broken_plugins() -> None:
+    """Warn, once, of each plugin that failed to load."""
+    for sentence in _load_errors():
+        warnings.warn(sentence.strip(), CVWarning, stacklevel=4)
+
+
+def _load_errors() -> list[str]:
+    return [
+        f" The plugin {each.name!r} from {each.distribution} failed to load ({each.error})."
+        for each in plugins()
+        if each.error
+    ]
+
+
+def claim(
+    model: Any,
+    data: pd.DataFrame | None = None,
+    response: Any = None,
+    reserved: tuple[str, ...] = (),
+    plugin: str | None = None,
+) -> tuple[Binding, ModelInfo]:
+    """The one plugin that owns a model, and its description."""
+    failures: dict[str, Exception] = {}
+    candidates = _candidates(plugin)
+    for tier in range(3):
+        claims = []
+        for binding in candidates:
+            if binding.tier("cvkit_describe") != tier:
+                continue
+            try:
+                if (info := binding.describe(model, data, response, reserved)) is not None:
+                    claims.append((binding, info))
+            except Exception as error:  # another plugin may yet own the model
+                failures[binding.name] = error
+        if len(claims) > 1:
+            names = sorted(binding.name for binding, _ in claims)
+            raise PluginError(
+                f"The plugins {' and '.join(map(repr, names))} each claim this {_title(model)}. "
+                f"Choose one, as in plugin={names[0]!r}."
+            )
+        if claims:
+            for name, failure in failures.items():
+                note(f"The plugin {name!r} failed on seeing this model: {failure!r}.", warn=True)
+            claims[0][0].check_promises(claims[0][1])
+            return claims[0]
+    if failures:  # an owner's refusal says more than a bystander's accident
+        raise max(failures.values(), key=lambda error: isinstance(error, ValueError))
+    raise _unsupported(model, plugin)
+
+
+def _candidates(name: str | None) -> list[Binding]:
+    found = [each for each in plugins() if name in (None, each.name, each.distribution)]
+    if not found:
+        names = ", ".join(each.name for each in plugins())
+        raise ValueError(f"plugin={name!r} is not installed or registered. Use one of: {names}.")
+    return [each.binding for each in found if each.binding]
+
+
+def _subject_class(model: Any) -> type:
+    """A statsmodels result is known by its model's class."""
+    wrapped = type(model).__module__.startswith("statsmodels.")
+    return type(getattr(model, "model", model) if wrapped else model)
+
+
+def _title(model: Any) -> str:
+    return _subject_class(model).__name__
+
+
+def _how_to_install(key: str) -> str | None:
+    package = _SUPPORTED_ELSEWHERE.get(key)
+    if package is None or any(each.distribution == package and each.binding for each in plugins()):
+        return None
+    return (
+        f"It needs the plugin {package}. From a checkout of cvkit, "
+        f"run: pip install ./plugins/{package}"
+    )
+
+
+def _unsupported(model: Any, plugin: str | None) -> UnsupportedModelError:
+    lineage = (f"{cls.__module__}.{cls.__name__}" for cls in _subject_class(model).__mro__)
+    advice = next(filter(None, map(_how_to_install, lineage)), None) or (
+        "Pass a function of the training rows that returns a predictor, with data= and "
+        "response=; or start a plugin for it with the command `cvkit new-plugin`."
+    )
+    who = "No plugin supports" if plugin is None else f"The plugin {plugin!r} does not support"
+    return UnsupportedModelError(f"{who} {_title(model)}.{''.join(_load_errors())} {advice}")
+
+
+def _implementing(hook: str) -> list[Binding]:
+    bindings = [each.binding for each in plugins() if each.binding and hook in each.binding.hooks]
+    return sorted(bindings, key=lambda binding: binding.tier(hook) or 0)
+
+
+def adapted_criterion(given: Any) -> Criterion | None:
+    """What the first plugin that knows another library's metric makes of it."""
+    found = (each.adapt_criterion(given) for each in _implementing("cvkit_adapt_criterion"))
+    return next(filter(None, found), None)
+
+
+def worker_settings() -> list[Callable[[], Any]]:
+    """What makes, in a worker, each plugin's context of global settings."""
+    found = (each.worker_settings() for each in _implementing("cvkit_worker_settings"))
+    return list(filter(None, found))
+
+
+def criterion(name: str) -> Criterion:
+    """The criterion of that name."""
+    listed = any(name in each.criteria for each in plugins())
+    if not listed and (adapted := adapted_criterion(name)):
+        return adapted
+    return _look_up(name, "criterion", "cvkit_criteria", lambda each: each.criteria)
+
+
+def procedure(name: str) -> Callable[..., Any]:
+    """What makes the selection step of that name."""
+    return _look_up(name, "procedure", "cvkit_selection_procedures", lambda each: each.procedures)
+
+
+def _look_up(name: str, noun: str, hook: str, offers: Callable[[Plugin], Mapping[str, Any]]) -> Any:
+    tiers: dict[Any, list[Plugin]] = {}
+    for each in plugins():
+        if each.binding and name in offers(each):
+            tiers.setdefault(each.binding.tier(hook), []).append(each)
+    if not tiers:
+        known = sorted({key for each in plugins() for key in offers(each)})
+        close = "".join(f" Did you mean {c!r}?" for c in difflib.get_close_matches(name, known, 1))
+        advice = _how_to_install(name) or f"Use a function, or one of: {', '.join(known)}."
+        raise ValueError(f"Unknown {noun} {name!r}.{close}{''.join(_load_errors())} {advice}")
+    first, *rivals = tiers[min(tiers)]
+    if rivals:
+        raise PluginError(
+            f"The plugins {first.name!r} and {rivals[0].name!r} both offer the {noun} {name!r}. "
+            "Import the one you want, and pass it in place of its name."
+        )
+    return offers(first)[name]
