@@ -14,7 +14,7 @@ from cvkit.kit import Array
 from cvkit_glmm_pql import glmm_pql
 from cvkit_mixed import glmm, lmm
 from sweep.harness import NoReference
-from sweep.mixed_reference import STRUCTURES, Likelihood, reference_for
+from sweep.mixed_reference import STRUCTURES, Likelihood, ManyIntercepts, reference_for
 
 Generator = np.random.Generator
 GAP = 1e-3  # in standard deviations of the response; a polish without gradients reaches 1e-5
@@ -155,8 +155,10 @@ def discrete_case(rng: Generator, groups: int, structure: str, pql: bool = False
             last, fixed = eta, dense.X @ best.coefficients
             eta = fixed + best.effects
             if ((eta - last)[train] ** 2).sum() < 1e-6 * (eta[train] ** 2).sum():
-                return fixed, eta, None
-        raise NoReference  # an unsettled path magnifies the search's own error
+                break
+        if not np.isfinite(eta).all() or likelihood.information(last).max() > 1e20:
+            raise NoReference  # the weights are beyond the reference's own digits
+        return fixed, eta, None
 
     def refit(rows: pd.DataFrame) -> Any:
         return (glmm_pql if pql else glmm)(f"y ~ x + {structure}", rows, family, weights="w")
@@ -166,6 +168,25 @@ def discrete_case(rng: Generator, groups: int, structure: str, pql: bool = False
 
 def trial_intercepts(rng: Generator) -> None:
     linear_case(rng, rng.choice([6, 12, 20, 60]), "(1 | g)").check(splitting(rng))
+
+
+def trial_rival_peaks(rng: Generator) -> None:
+    """The noise is near the level at which the two peaks change places. Every fold is checked."""
+    frame = clustered(rng, rng.choice([10, 25, 55, 120]))
+    noise, weights = rng.standard_t(rng.choice([3, 30]), len(frame)), np.ones(len(frame))
+    model, levels = ManyIntercepts(frame), np.geomspace(0.05, 5, 12)
+    fits = [model.best_linear(frame.eta + each * noise, weights, False) for each in levels]
+    slopes = [fit.coefficients[1] for fit in fits]
+    level = levels[abs(np.diff(slopes)).argmax()] * rng.uniform(0.9, 1.7)
+    frame["y"], reml = frame.eta + level * noise, bool(rng.integers(2))
+    options = splitting(rng) | {"k": int(rng.choice([5, 10]))}
+    result = cvkit.cv(lmm("y ~ x + (1 | g)", frame, reml), **options)
+    for fold, test in enumerate(result.folds):
+        train = ~np.isin(np.arange(len(frame)), test)
+        best = model.best_linear(frame.y.to_numpy(), weights * train, reml)
+        effects = 0 if "clusters" in options else best.effects
+        gap = abs(result.predictions.to_numpy() - model.X @ best.coefficients - effects)
+        assert gap[test].max() < GAP * frame.y.std(), f"fold {fold} is on another peak"
 
 
 def trial_leave_one_case_out(rng: Generator) -> None:
@@ -197,7 +218,7 @@ def trial_mixedlm(rng: Generator) -> None:
     case.check(splitting(rng), fit)
 
 
-def trial_laplace(rng: Generator) -> None:
+def trial_laplace_intercepts(rng: Generator) -> None:
     discrete_case(rng, rng.choice([8, 20, 52]), "(1 | g)").check(splitting(rng))
 
 

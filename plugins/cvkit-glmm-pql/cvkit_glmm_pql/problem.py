@@ -12,10 +12,12 @@ import numpy as np
 from cvkit import Folds, note
 from cvkit.kit import Array, Basis
 from cvkit_glmm_pql.serial import Neighbours, SerialObjective
+from cvkit_glmm_pql.uneven import UnevenObjective
 from cvkit_mixed import kit
 
 MOST_ITERATIONS = 10
 _SETTLED = 1e-6  # the squared change in the linear predictor, relative to its squared length
+_UNEVEN = 1e3  # times the mean weight in the GLM; cross-products lose as many digits as that has
 _UNSETTLED = (
     f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations. "
     "The last one is used, as in R."
@@ -108,7 +110,7 @@ class _Path:
 
     def _working_model(
         self, eta: Array, mask: Array, live: Array
-    ) -> kit.LinearObjective | SerialObjective:
+    ) -> kit.LinearObjective | SerialObjective | UnevenObjective:
         problem, rows = self._problem, self._problem.rows
         point = rows.likelihood(eta, rows.y)
         weights = np.maximum(point.weight, np.finfo(float).eps)
@@ -118,6 +120,8 @@ class _Path:
         counts = mask.sum(axis=0)
         if problem.times is not None:
             return SerialObjective(self._neighbours, live, response, weights, counts)
+        if weights.max() > _UNEVEN and not problem.design.others:
+            return UnevenObjective(problem.design, problem.X, response, weights, counts)
         products = kit.CrossProducts.of(problem.design, problem.X, response, weights)
         return kit.LinearObjective(problem.design, products, counts, reml=False)
 

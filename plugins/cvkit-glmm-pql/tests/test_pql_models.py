@@ -10,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import cvkit
 from cvkit.testing import check_model
@@ -98,3 +99,21 @@ def test_bad_correlations(random, correlation, message):
 def test_stepwise_is_refused():
     with pytest.raises(ValueError, match="PQL has no likelihood"):
         cvkit.cv(MODELS["slopes"](ROWS), select="stepwise")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_tame_data_needs_no_refits(name):
+    summary = str(cvkit.cv(MODELS[name](ROWS), k=4, seed=0))
+    assert "batched refits" in summary and "refitted" not in summary
+
+
+def test_log_score_is_scipys_density():
+    held = (ROWS.g % 2 == 0).to_numpy()
+    options = {"clusters": "g", "criterion": "log_score", "new_groups": "zero"}
+    losses = cvkit.cv(MODELS["exposure"](ROWS), folds=held * 1, **options).losses[held]
+    mean = MODELS["exposure"](ROWS[~held]).predict(ROWS[held], new_groups="zero")
+    assert list(losses) == pytest.approx(-stats.poisson.logpmf(ROWS.c[held], mean), rel=1e-5)
+
+
+def test_the_serial_correlation_counts_as_a_parameter():
+    assert MODELS["gaps"](ROWS).template.info(None).n_parameters == 4

@@ -32,7 +32,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MixedEstimator(kit.Estimator):
-    """Besides the usual cases: ``"rows"``, each row's position, and binomial ``"trials"``.
+    """Besides the usual cases: ``"rows"``, each row's position, and ``"trials"``.
 
     Attributes:
         sources: The column that each of ``weights``, ``offset`` and ``exposure`` came from,
@@ -47,6 +47,7 @@ class MixedEstimator(kit.Estimator):
     request: Request | None = field(default=None, kw_only=True)
 
     kinds = ("mean", "log_density", "deviance")
+    penalised = False
 
     @property
     @abstractmethod
@@ -60,6 +61,10 @@ class MixedEstimator(kit.Estimator):
         if self.family.is_gaussian:
             return f"Linear mixed model ({self.method})"
         return f"GLMM ({name}, {link.lower()} link, {self.method})"
+
+    @property
+    def measures(self) -> Mapping[str, str]:
+        return self.family.shared.measures
 
     @property
     def n_variance_parameters(self) -> int:

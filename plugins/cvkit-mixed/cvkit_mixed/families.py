@@ -1,10 +1,11 @@
 """The distribution of a response given its random effects, and predictions under it."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
+from cvkit import kit
 from cvkit.kit import Array, Kind, Rows
 from cvkit_mixed.engine import links
 from cvkit_mixed.engine.quadrature import average_mean, log_marginal_likelihood
@@ -23,7 +24,7 @@ class Responses(NamedTuple):
     Attributes:
         y: The response; a proportion for the binomial family.
         weights: The row's weight in the fit, trials included.
-        trials: The number of binomial trials; otherwise one.
+        trials: The number of trials of a proportion, or the exposure of a rate; otherwise one.
         offset: What is added to the linear predictor.
     """
 
@@ -56,6 +57,11 @@ class MixedFamily(NamedTuple):
         link = type(family.link).__name__
         for known in _LIKELIHOODS:
             if (known[0], known[1].lower()) == (type(family).__name__, link.lower()):
+                if not kit.Family.of(family).known:
+                    raise ValueError(
+                        f"This {known[0]} family has a variance, link or method of its own, which "
+                        f"a mixed model cannot follow. Pass statsmodels' plain {known[0]} family."
+                    )
                 return cls(*known)
         raise ValueError(
             f"The {type(family).__name__} family with the {link} link is not supported. Use "
@@ -72,17 +78,20 @@ class MixedFamily(NamedTuple):
         """The likelihood of a family other than the Gaussian."""
         return _LIKELIHOODS[self]
 
+    @property
+    def shared(self) -> "kit.Family":
+        """cvkit's own family, whose deviance, density and reading of weights all models use."""
+        return _shared(self.name, self.link)
+
     def needs_variance(self, kind: Kind) -> bool:
         """Whether a prediction changes when it is averaged over an effect."""
         return kind == "log_density" or not self.is_gaussian
 
     def log_constant(self, rows: Responses) -> Array:
         """What turns ``trials * Likelihood.log_likelihood`` into a log probability."""
-        if self.name == "Poisson":
-            return -gammaln(rows.y + 1)
-        successes = rows.y * rows.trials
-        failures = rows.trials - successes
-        return gammaln(rows.trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
+        zero = np.zeros(np.shape(rows.y))
+        whole = self.shared.log_density(zero, rows.y, 1.0, rows.trials)
+        return whole - rows.trials * self.likelihood(zero, rows.y).log_likelihood
 
     def mean(self, eta: Array, variance: Array | None) -> Array:
         """The expected response, averaged over a normal effect of this variance, if any."""
@@ -106,31 +115,32 @@ class MixedFamily(NamedTuple):
         """
         if kind == "log_density":
             return self._log_density(eta, variance, rows, scale)
-        mean = self.mean(eta, variance)
-        return self._deviance(mean, rows) if kind == "deviance" else mean
+        if kind == "deviance":
+            return rows.trials * self.shared.deviance(self._averaged(eta, variance), rows.y)
+        return self.mean(eta, variance)
 
-    def _deviance(self, mean: Array, rows: Responses) -> Array:
-        y = rows.y
-        if self.is_gaussian:
-            return (y - mean) ** 2
-        if self.name == "Poisson":
-            return 2 * (xlogy(y, y) - xlogy(y, mean) - y + mean)
-        mean = np.clip(mean, 1e-300, 1 - 1e-16)
-        saturated = xlogy(y, y) + xlogy(1 - y, 1 - y)
-        return 2 * rows.trials * (saturated - y * np.log(mean) - (1 - y) * np.log1p(-mean))
+    def _averaged(self, eta: Array, variance: Array | None) -> Array:
+        """The linear predictor of the averaged mean."""
+        if variance is None or self.is_gaussian:
+            return eta
+        largest = 1 - 1e-16 if self.name == "Binomial" else np.inf  # so that the link is finite
+        return self.likelihood.link(np.clip(self.mean(eta, variance), 1e-300, largest))
 
     def _log_density(
         self, eta: Array, variance: Array | None, rows: Responses, scale: Array | float
     ) -> Array:
         if self.is_gaussian:
             total = scale / rows.weights + (0 if variance is None else variance)
-            return -((rows.y - eta) ** 2 / total + np.log(2 * np.pi * total)) / 2
-        if variance is None:
-            return rows.trials * self.likelihood(eta, rows.y).log_likelihood + self.log_constant(
-                rows
-            )
-        binary = (rows.trials == 1) & (rows.y == rows.y.astype(bool))
-        if self.name == "Binomial" and binary.all():  # the mean is the whole distribution
-            return -self._deviance(self.mean(eta, variance), rows) / 2
+            return self.shared.log_density(eta, rows.y, total, 1.0)
+        binary = self.name == "Binomial" and ((rows.trials == 1) & (rows.y % 1 == 0)).all()
+        if variance is None or binary:  # the mean of a binary response is its whole distribution
+            return self.shared.log_density(self._averaged(eta, variance), rows.y, 1.0, rows.trials)
         arrays = np.broadcast_arrays(eta, variance, rows.y, rows.trials)
         return log_marginal_likelihood(self.likelihood, *arrays) + self.log_constant(rows)
+
+
+@cache
+def _shared(name: str, link: str) -> "kit.Family":
+    from statsmodels.genmod import families  # slow to import, and lmm() alone does not need it
+
+    return kit.Family.of(getattr(families, name)(getattr(families.links, link)()))

@@ -45,7 +45,7 @@ def glmm(
         family: ``sm.families.Binomial()``, with the logit, probit or complementary log-log link,
             or ``sm.families.Poisson()``.
         weights: A column's name or values, which multiply each row's log-likelihood. For
-            proportions they are the numbers of trials.
+            proportions they are the numbers of trials, and for rates the exposures.
         offset: A column's name or values, added to the linear predictor.
         exposure: Likewise; its logarithm is added.
     """

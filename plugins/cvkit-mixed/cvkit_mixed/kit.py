@@ -7,6 +7,7 @@ from cvkit_mixed.engine.laplace import fit_glm
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, LinearSolution
 from cvkit_mixed.engine.objective import Evaluate, Objective
 from cvkit_mixed.engine.search import lifted, search
+from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.estimator import MixedEstimator
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.generalised_problem import GeneralisedProblem
@@ -37,6 +38,7 @@ __all__ = [
     "Responses",
     "Start",
     "fit_glm",
+    "inverse_of",
     "lifted",
     "read_rows",
     "search",

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,21 +48,17 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
     estimate = kit.Estimate(np.asarray(result.fe_params, dtype=float))
 
     own = MixedModel(kit.Specification(fit.predictors, estimator, fit.formula, fit.response))
-    settled = MixedModel(own.specification, estimate)
-
-    @cache
-    def stopped_short() -> str | None:
-        return kit.STOPPED_SHORT if _confirms(result, settled.full) else None
+    settled, confirm = MixedModel(own.specification, estimate), partial(_confirms, result)
 
     def settle(template: kit.MatrixModel) -> MixedModel:
         settled.check_random_terms()
-        if not _same_variances(result, settled.full.estimate.state) and stopped_short():
+        if not _same_variances(result, settled.full.estimate.state) and confirm(settled.full):
             note(kit.STOPPED_SHORT, warn=True)
         return settled
 
     info = own.describe("MixedLM")
     fields = {name: getattr(info, name) for name in ("groups", "standalone", "n_parameters")}
-    return fit.describe(estimator, estimate, stopped_short=stopped_short, settle=settle, **fields)
+    return fit.describe(estimator, estimate, confirm=confirm, settle=settle, **fields)
 
 
 def _has_known_settings(result: Any) -> bool:

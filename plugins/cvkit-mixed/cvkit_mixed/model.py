@@ -251,13 +251,15 @@ def _cases(
         cases["offset"] = np.log(cases.pop("exposure")) + cases.get("offset", 0)
     if not family.is_gaussian:
         require(y >= 0, response, y, f"A {family.name} response cannot be negative.")
+    trials = None
     if y.shape[1] == 2:
-        trials = cases["trials"] = y.sum(axis=1)
+        trials = y.sum(axis=1)
         require(trials > 0, response, trials, "A row needs at least one trial: drop those rows.")
-        cases["y"], cases["weights"] = y[:, 0] / trials, trials * cases.get("weights", 1)
+        cases["y"] = y[:, 0] / trials
     elif family.name == "Binomial":
         advice = "A binomial response lies from 0 to 1. Write counts as 'successes + failures'."
         require(y <= 1, response, y, advice)
-        if "weights" in cases and (y != y.round()).any():
-            cases["trials"] = cases["weights"]  # the weight of a proportion is its trials
+    if "weights" in cases or trials is not None:
+        read = family.shared.weight_cases(cases["y"], cases.get("weights"), trials=trials)
+        cases |= {name: read[name] for name in ("weights", "trials") if name in read}
     return cases

@@ -1,11 +1,14 @@
 """statsmodels' MixedLM on the fast path."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from statsmodels.base._penalties import L2, PSD
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 import cvkit
@@ -103,3 +106,68 @@ def test_it_agrees_with_the_cores_refits_of_statsmodels(frame, structure):
 @pytest.mark.parametrize("structure", ["(x | g)", "(1 | g/part)"])
 def test_promises(frame, structure):
     check_model(FITS[structure](frame))
+
+
+def test_a_learned_term_of_re_formula_is_learned_in_each_fold(frame):
+    frame["v"], folds = frame.x + frame.index // 64, frame.index // 64
+    for terms in ["0 + center(v)", "center(v)"]:
+        fits = mixedlm(frame, re_formula=terms).fit(), lmm(f"y ~ x + ({terms} | g)", frame)
+        got, want = (cvkit.cv(fit, folds=folds) for fit in fits)
+        assert_allclose(got.predictions, want.predictions, atol=1e-6)
+
+
+def test_a_learned_term_of_vc_formula_is_learned_within_each_group(frame):
+    frame["v"], folds = frame.x + frame.index // 64, frame.index // 64
+
+    def fitter(rows):
+        return mixedlm(rows, re_formula="1", vc_formula={"v": "0 + center(v)"}).fit()
+
+    result = cvkit.cv(fitter(frame), folds=folds)
+    for fold in range(3):
+        centred = frame.assign(v=frame.v - frame.g.map(frame[folds != fold].groupby("g").v.mean()))
+        fresh = lmm("y ~ x + (v || g)", centred[folds != fold]).predict(centred[folds == fold])
+        assert_allclose(result.predictions[folds == fold], fresh, atol=1e-5)
+    through = cvkit.cv(fitter, frame, response="y", folds=folds)
+    assert_allclose(through.predictions, result.predictions, atol=1e-5)
+
+
+def test_a_term_that_cannot_be_recovered_is_named(frame):
+    arrays = frame.y, sm.add_constant(frame.x), frame.g
+    fit = sm.MixedLM(*arrays, exog_re=pd.DataFrame({"rank(x)": frame.x.rank() / 100})).fit()
+    with pytest.warns(cvkit.CVWarning, match=r"how to evaluate rank\(x\)"):
+        cvkit.cv(fit, k=3)
+
+
+def test_parameters_that_statsmodels_would_not_leave_are_refused(frame):
+    fit = sm.MixedLM(frame.y.to_numpy().copy(), sm.add_constant(frame.x.to_numpy()), frame.g).fit()
+    fit.model.endog += frame.x.to_numpy()  # the model's copies by group keep the old values
+    with pytest.raises(ValueError, match="does not confirm"):
+        cvkit.cv(fit, k=3)
+
+
+def test_every_argument_of_mixedlm_is_accounted_for():
+    reproduced = {"endog", "exog", "groups", "exog_re", "exog_vc", "missing", "reml", "free"}
+    reproduced |= {"formula", "data", "re_formula", "vc_formula", "subset", "use_sparse"}
+    left_to_the_core = {"use_sqrt", "fe_pen", "cov_pen"}
+    only_steer_the_search = {"start_params", "niter_sa", "do_cg", "full_output", "method"}
+    passed_on = {"self", "args", "kwargs", "fit_kwargs"}  # MixedLM drops or refuses strangers
+    methods = sm.MixedLM.__init__, sm.MixedLM.from_formula, sm.MixedLM.fit
+    arguments = {name for each in methods for name in inspect.signature(each).parameters}
+    assert arguments <= reproduced | left_to_the_core | only_steer_the_search | passed_on
+
+
+def test_other_settings_and_subclasses_are_left_to_the_core(frame):
+    arrays = frame.y.to_numpy(), frame[["x"]].to_numpy(), frame.g.to_numpy()
+    subclass = type("MixedLM", (sm.MixedLM,), {})
+    fits = [
+        mixedlm(frame, use_sqrt=False).fit(),
+        mixedlm(frame).fit(cov_pen=PSD(0.1)),
+        sm.MixedLM(*arrays).fit(fe_pen=L2(0.1)),
+        sm.MixedLM(*arrays).fit_regularized(alpha=1.0),
+        subclass.from_formula("y ~ x", frame, groups="g").fit(),
+    ]
+    assert [plugin.cvkit_describe(fit, None) for fit in fits] == [None] * len(fits)
+
+
+def test_variance_parameters_are_counted(frame):
+    assert plugin.cvkit_describe(FITS["(x | g)"](frame), None).n_parameters == 5
