@@ -39,7 +39,7 @@ def frame():
         ("y ~ x + (0 | g)", "no usable columns"),
         ("y ~ x + (1 | g + h)", "not a column's name"),
         ("y ~ x + (1 | g/)", "not a column's name"),
-        ("y ~ x + (1 | g", "Unmatched"),
+        ("y ~ x + (1 | g", "cannot be read"),
         ("y ~ x * (1 | g)", "Join it to the other terms with"),
         ("y ~ x + (1 | gg)", "'gg', which is not a column.*Did you mean 'g'"),
         ("y ~ x + (nothing | g)", "nothing"),

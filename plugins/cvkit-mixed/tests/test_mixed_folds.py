@@ -151,7 +151,7 @@ def test_a_level_that_only_one_cluster_has():
     frame = simulated(4)
     frame["f"] = np.where(frame.g == 0, "rare", np.where(frame.x > 0, "up", "down"))
     fit = lmm("y ~ f + (1 | g)", frame)
-    with pytest.warns(cvkit.CVWarning, match="'rare' of f is absent"):
+    with pytest.warns(cvkit.CVWarning, match="level of f is absent.*'rare'"):
         result = cvkit.cv(fit, clusters="g")
     train = frame[frame.g > 0]
     seen = lmm("y ~ f + (1 | g)", train).predict(train, random_effects=False)

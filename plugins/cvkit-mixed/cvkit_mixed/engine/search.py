@@ -13,6 +13,7 @@ from cvkit_mixed.engine.stacks import diagonals
 FEW_LEVELS = 50  # with fewer, chance alone can give a deviance several minima
 CERTIFIED = 1e-4  # the largest score at a returned point, in standard errors
 _ROUNDED = 1e-3  # the same, where a second descent shows that rounding allows no better
+_BROAD = 0.3  # a valley with this standard error could hold two minima between points of a scan
 _LIFT = 0.2  # far enough from zero for the gradient to tell which way a variance should go
 
 
@@ -120,7 +121,7 @@ def _is_doubtful(objective: Objective, minima: Minima) -> Array:
     own = minima.parameters[:, :k]
     errors = np.sqrt(2 * diagonals(minima.inverse)[:, :k])
     few = design.levels < FEW_LEVELS
-    weak = design.is_diagonal & few & ~(abs(own) > 4 * errors)
+    weak = design.is_diagonal & few & ~((abs(own) > 4 * errors) & (errors < _BROAD))
     wide = abs(design.entries(own)) > objective.widest * (2 - few)
     doubtful = ~minima.converged | (weak | wide).any(axis=1)
 
