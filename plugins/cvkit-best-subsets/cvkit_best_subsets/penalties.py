@@ -13,7 +13,7 @@ from cvkit.kit import Array
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Criteria:
     """What the penalties need to know of one set of rows.
 
     Attributes:

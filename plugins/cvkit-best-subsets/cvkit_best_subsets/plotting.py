@@ -8,16 +8,17 @@ import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from cvkit_best_subsets.table import SubsetTable
+    from pandas import DataFrame, Series
 
 _PLAIN, _BEST = "#4c6a8c", "#d55e00"
 _LONGEST_NAME = 44
 _CURVE_INCHES, _ROW_INCHES = 2.2, 0.2
 
 
-def plot_table(table: SubsetTable, ax: Axes | None) -> Axes:
-    """Draw the criterion by size on ``ax``, and under it a dot for each member of each model."""
+def plot_subsets(
+    values: Series, included: DataFrame, best_size: int, label: str, by: str, ax: Axes | None
+) -> Axes:
+    """Draw a criterion's values by size, and under them a dot for each member of each model."""
     try:
         import matplotlib.pyplot as plt
         from matplotlib.ticker import MaxNLocator
@@ -25,31 +26,31 @@ def plot_table(table: SubsetTable, ax: Axes | None) -> Axes:
         raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
 
     # Candidates that are in the most models go on top, and those in none are left out.
-    counts = table.included.sum().sort_values(ascending=False, kind="stable")
-    included = table.included[counts.index[counts > 0]]
+    counts = included.sum().sort_values(ascending=False, kind="stable")
+    included = included[counts.index[counts > 0]]
     names = [_shortened(name) for name in included.columns]
-    values, sizes = table.statistics[table.criterion], table.statistics.index.to_numpy()
+    sizes = values.index.to_numpy()
     grid_inches = _ROW_INCHES * (len(names) + 1)
     if ax is None:
         width = max(4.5, 0.13 * len(sizes)) + 0.075 * max(map(len, names), default=0) + 0.6
         ax = plt.subplots(figsize=(width, _CURVE_INCHES + grid_inches + 1), layout="constrained")[1]
 
     ax.plot(sizes, values, "o-", color=_PLAIN, markersize=4)
-    ax.plot([table.best_size], [values[table.best_size]], "o", color=_BEST, markersize=8)
-    ax.set_title(f"Best subset of each size, by {table.label}")
-    ax.set_ylabel(table.label)
+    ax.plot([best_size], [values[best_size]], "o", color=_BEST, markersize=8)
+    ax.set_title(f"Best subset of each size, by {label}")
+    ax.set_ylabel(label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.tick_params(labelbottom=False)
 
     grid = _split_off(ax, grid_inches / _CURVE_INCHES)
     models, rows = np.nonzero(included.to_numpy())
-    colours = [_BEST if size == table.best_size else _PLAIN for size in sizes[models]]
+    colours = [_BEST if size == best_size else _PLAIN for size in sizes[models]]
     grid.scatter(sizes[models], rows, s=28, c=colours, marker="s", linewidths=0, zorder=2)
     grid.set_yticks(range(len(names)), names, parse_math=False, usetex=False, fontsize="small")
-    grid.set(ylim=(len(names), -1), xlabel=f"Number of {table.by}s")
+    grid.set(ylim=(len(names), -1), xlabel=f"Number of {by}s")
     grid.grid(axis="y", color="0.92")
     for each in (ax, grid):
-        each.axvline(table.best_size, color=_BEST, linewidth=0.8, alpha=0.4, zorder=1)
+        each.axvline(best_size, color=_BEST, linewidth=0.8, alpha=0.4, zorder=1)
     return ax
 
 

@@ -9,10 +9,10 @@ import cvkit
 from cvkit.kit import Array
 from cvkit_best_subsets.candidates import Candidates
 from cvkit_best_subsets.limits import check_effort
-from cvkit_best_subsets.penalties import Yardstick
+from cvkit_best_subsets.penalties import Criteria
 from cvkit_best_subsets.reduction import TOLERANCE, beyond, compress, distinct, span
 
-# A residual sum of squares below this share of the total is rounding error: the fit is exact.
+# A residual sum of squares below this fraction of the total is rounding error: the fit is exact.
 _EXACT = 1e-20
 
 
@@ -60,7 +60,7 @@ class Problem:
         residual_df = n - self.fixed_rank - self.rank
         self.saturated = residual_df < 1
         variance = np.nan if self.saturated else max(residuals @ residuals, _EXACT) / residual_df
-        self.yardstick = Yardstick(int(n), tss, intercept, variance)
+        self.criteria = Criteria(int(n), tss, intercept, variance)
 
     def solve(self, penalty: str | float, max_size: int | None, each_size: bool) -> list[Subset]:
         """The best model, or the best of each size."""
@@ -71,7 +71,7 @@ class Problem:
         kept = self.candidates.kept
         room = len(self.free) if self.by == "term" else self.rank
         coefficients = self.fixed_rank + np.arange(self.matrix.shape[1])
-        scale, offset = self.yardstick.ranking(penalty, coefficients)
+        scale, offset = self.criteria.ranking(penalty, coefficients)
         needs = self._needs()
         rules = Rules(
             scale=scale,
@@ -112,8 +112,8 @@ class Problem:
             columns = beyond(columns, span(matrix[:, self._columns(needs)])[0])
         if columns.shape[1] == 1:
             return columns
-        basis, reach = span(columns)
-        return basis * reach if len(reach) else np.zeros((len(matrix), 1))
+        basis, singular = span(columns)
+        return basis * singular if len(singular) else np.zeros((len(matrix), 1))
 
     def _needs(self) -> Array:
         needs = np.zeros((len(self.free), len(self.free)), bool)
@@ -125,7 +125,7 @@ class Problem:
         return needs
 
     def _check(self, penalty: str | float, max_size: int | None) -> None:
-        n, kept = self.yardstick.n, len(self.candidates.kept)
+        n, kept = self.criteria.n, len(self.candidates.kept)
         if max_size is not None and max_size < kept:
             raise ValueError(
                 f"max_size={max_size} is less than the {kept} {self.by}s that keep puts in every "

@@ -10,7 +10,7 @@ from cvkit.kit import Array, blocks
 
 # Columns have unit length. One that others explain to within this is aliased.
 TOLERANCE = 1e-9
-# Centring cannot recover variation below this share of a column's magnitude, times TOLERANCE.
+# Centring cannot recover variation below this fraction of a column's magnitude, times TOLERANCE.
 _LEAST_VARIATION = 1e-5
 # Cross-products lose about log10(inflation) digits. Past this, the rows are decomposed instead.
 _MOST_INFLATION = 1e4
@@ -53,9 +53,9 @@ def compress(design: cvkit.Design) -> tuple[Array, float, bool]:
 
 
 def span(columns: Array) -> tuple[Array, Array]:
-    """An orthonormal basis of the columns, and how far they reach in each of its directions."""
-    basis, reach, _ = np.linalg.svd(columns, full_matrices=False)
-    return basis[:, reach > TOLERANCE], reach[reach > TOLERANCE]
+    """An orthonormal basis of the columns, and their singular values."""
+    basis, singular, _ = np.linalg.svd(columns, full_matrices=False)
+    return basis[:, singular > TOLERANCE], singular[singular > TOLERANCE]
 
 
 def beyond(columns: Array, basis: Array) -> Array:
@@ -68,10 +68,10 @@ def distinct(columns: Array) -> Array:
     lengths = np.linalg.norm(columns, axis=0)
     alive = lengths > TOLERANCE
     directions = columns / np.where(alive, lengths, 1)
-    # Multiples have the same shadow on any line, so sorting by it brings them together.
-    shadows = abs(np.cos(np.arange(len(columns)) ** 2) @ directions)
-    order = np.argsort(shadows)
-    for group in np.split(order, np.flatnonzero(np.diff(shadows[order]) > 1e-7) + 1):
+    # Multiples have the same projection on any line, so sorting by it brings them together.
+    projections = abs(np.cos(np.arange(len(columns)) ** 2) @ directions)
+    order = np.argsort(projections)
+    for group in np.split(order, np.flatnonzero(np.diff(projections[order]) > 1e-7) + 1):
         group = np.sort(group[alive[group]])
         while len(group) > 1:
             first, group = group[:1], group[1:]

@@ -41,7 +41,7 @@ class SubsetTable:
         """Tabulate what a search for each size found."""
         from cvkit_best_subsets.kernels.state import TIE
 
-        yardstick, names = problem.yardstick, problem.candidates.names
+        criteria, names = problem.criteria, problem.candidates.names
         members, coefficients, rss, scores = zip(*subsets, strict=True)
         counts, squares = np.array(coefficients), np.array(rss)
         sizes = pd.Index([len(each) for each in members], name="size")
@@ -50,8 +50,8 @@ class SubsetTable:
         statistics = {
             "coefficients": counts,
             "rss": squares * problem.unit,
-            "r2": 1 - squares / yardstick.tss,
-            **{name: yardstick.value(each, squares, counts) for name, each in penalties.items()},
+            "r2": 1 - squares / criteria.tss,
+            **{name: criteria.value(each, squares, counts) for name, each in penalties.items()},
         }
         included = [np.isin(np.arange(len(names)), each) for each in members]
         best = np.argmax(np.array(scores) <= min(scores) * (1 + TIE))
@@ -79,9 +79,10 @@ class SubsetTable:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the criterion by size, above a grid of what each model holds."""
-        from cvkit_best_subsets.plotting import plot_table
+        from cvkit_best_subsets.plotting import plot_subsets
 
-        return plot_table(self, ax)
+        values = self.statistics[self.criterion]
+        return plot_subsets(values, self.included, self.best_size, self.label, self.by, ax)
 
     def _members(self, size: int) -> tuple[str, ...]:
         return tuple(self.included.columns[self.included.loc[size].to_numpy(bool)])

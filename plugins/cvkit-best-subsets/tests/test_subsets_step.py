@@ -219,3 +219,12 @@ def test_odd_names_stay_plain_text(frame):
     figure.draw_without_rendering()
     np.testing.assert_allclose(ax.lines[0].get_ydata(), table.statistics["bic"])
     assert figure.axes[1].get_yticklabels()[0].get_text() == odd
+
+
+def test_tame_data_is_reduced_by_its_cross_products(monkeypatch):
+    """The decomposition of all rows is the slow route, kept for nearly dependent columns."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(200), rng.normal(size=(200, 6))])
+    fit = sm.OLS(X[:, 1] + rng.normal(size=200), X).fit()
+    monkeypatch.delattr("cvkit_best_subsets.reduction.blocks")
+    assert cvkit.cv(fit, select="best_subsets", seed=1).selection_frequency["x1"] == 1

@@ -23,26 +23,26 @@ def promising(
         if not _matches(node.rss_all + forced, least, rules, scores[0]):
             return False
 
-    losses, shares, gains = scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
+    losses, contributions, gains = scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
     for place in range(free):
         column = columns[skip + place]
         losses[place], gains[place] = column.loss, column.gain
-        shares[place] = column.share
+        contributions[place] = column.contribution
     _largest_first(losses, free, most + 1)
-    _largest_first(shares, free, most)
+    _largest_first(contributions, free, most)
     _largest_first(gains, free, most)
-    losses[free], shares[free] = 0.0, -node.slack
+    losses[free], contributions[free] = 0.0, -node.slack
     for place in range(skip):
-        shares[free] += columns[place].share
+        contributions[free] += columns[place].contribution
     for place in range(free - 1, 0, -1):
-        shares[place] += shares[place + 1]
+        contributions[place] += contributions[place + 1]
 
     # Of the models that take this many columns, none beats one that takes the best by each measure.
     gained = 0.0
     for taken in range(1, most + 1):
         gained += gains[taken - 1]
         forward = min(gained, node.best_single * (1 + TIE)) if taken == 1 else gained
-        backward = max(forced, losses[taken], shares[taken])
+        backward = max(forced, losses[taken], contributions[taken])
         rss = max(node.rss_all + backward, node.rss_none - forward)
         paid = max(0, taken - (node.free - node.rank)) if rules.charge_rank else taken
         rival = scores[0]

@@ -59,9 +59,9 @@ def rearrange(
     rank = bottom = 0
     for place in range(count):
         columns[place] = scratch.columns[place]
-        bottom = max(bottom, columns[place].height)
+        bottom = max(bottom, columns[place].end_row)
         rank += _reflect(matrix, rank, bottom, place, count + 1, tolerance, spare)
-        columns[place].height = rank
+        columns[place].end_row = rank
     for row in range(rank, node.rank):
         node.rss_all += matrix[row, count] ** 2
     node.free, node.rank = count, rank
@@ -101,10 +101,10 @@ def invert(node: Any, matrix: Array, columns: Array, inverse: Array, aliased: Ar
     """
     free, rank = node.free, node.rank
     for place in range(free - 1, -1, -1):
-        row = columns[place].height - 1
+        row = columns[place].end_row - 1
         result = inverse[place, :rank]
         fill(result, 0.0)
-        aliased[place] = row < (columns[place - 1].height if place else 0)
+        aliased[place] = row < (columns[place - 1].end_row if place else 0)
         if aliased[place]:
             continue
         reciprocal = 1 / matrix[row, place]
@@ -118,11 +118,11 @@ def invert(node: Any, matrix: Array, columns: Array, inverse: Array, aliased: Ar
     for dependent in range(free):
         if aliased[dependent] == 1:
             for place in range(dependent):
-                share = 0.0
+                coefficient = 0.0
                 for row in range(rank):
-                    share += inverse[place, row] * matrix[row, dependent]
-                # Beside the row's length, the share is what is left of the dependent column
+                    coefficient += inverse[place, row] * matrix[row, dependent]
+                # Beside the row's length, the coefficient is what is left of the dependent column
                 # once this one is gone.
                 length = dot(inverse[place, :rank], inverse[place])
-                if share**2 > 1e-26 * length:
+                if coefficient**2 > 1e-26 * length:
                     aliased[place] = 2

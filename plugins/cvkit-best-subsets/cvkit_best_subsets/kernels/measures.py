@@ -9,18 +9,20 @@ so that dropping the set D adds exactly z_D' inv(C_DD) z_D to the RSS. Take any 
 ``overlap`` above C's eigenvalues; for orthogonal candidates 1 would do. With
 N = overlap * I - C and any vector v, candidate j has
 
-    loss_j = |z_j|^2      share_j = |(z + N v)_j|^2 / overlap      gain_j = overlap |L_j' r_j|^2
+    loss_j = |z_j|^2
+    contribution_j = |(z + N v)_j|^2 / overlap
+    gain_j = overlap |L_j' r_j|^2
 
 and a model that drops the set D of free candidates, and takes the set T, has
 
     RSS >= rss_all + max(loss_j for j in D)
-    RSS >= rss_all + sum(share_j for j in D) - v' N v
+    RSS >= rss_all + sum(contribution_j for j in D) - v' N v
     RSS >= rss_none - sum(gain_j for j in T)
 
 The first is the classical bound. The second follows from z_D' inv(C_DD) z_D being the maximum
 of 2 u'z - u'Cu over u that is zero outside D, and from u'Nu >= 2 u'Nv - v'Nv. The third holds
 because the cross-products are at least inv(L L') / overlap. A candidate that is part of a
-linear dependence is left out of C: it has no loss, no share and an unbounded gain.
+linear dependence is left out of C: it has no loss, no contribution and an unbounded gain.
 """
 
 import math
@@ -38,7 +40,7 @@ _HIGH_INFLATION = 1e3
 
 @kernel
 def measure(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> None:
-    """Compute a node's losses and shares afresh from its matrix."""
+    """Compute a node's losses and contributions afresh from its matrix."""
     node, columns, inverse = stack.nodes[depth], stack.columns[depth], scratch.inverse
     size, rank = _standardise(stack, depth, rules, scratch), node.rank
     for i in range(size):
@@ -85,7 +87,7 @@ def _standardise(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> in
             priority += 0.01 * node.rss_all
         for place in range(start, start + width):
             column = columns[place]
-            column.loss, column.share, column.priority = loss, 0.0, priority
+            column.loss, column.contribution, column.priority = loss, 0.0, priority
             if not replaceable:
                 copy(inverse[size, :rank], inverse[place])
                 scratch.places[size] = place
@@ -96,9 +98,9 @@ def _standardise(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> in
 
 @kernel
 def _share_out(node: Any, columns: Array, size: int, rules: Rules, scratch: Scratch) -> None:
-    """Compute the shares, for the v that suits models which pay ``price`` in RSS per column.
+    """Compute the contributions, for the v that suits models which pay ``price`` in RSS per column.
 
-    That v maximises sum(min(share_j, price * width_j)) - v'Nv, and coordinate ascent finds it.
+    That v maximises sum(min(contribution_j, price * width_j)) - v'Nv. Coordinate ascent finds it.
     """
     overlap, z, charged = node.overlap, scratch.effects, node.charged
     v, pull = scratch.vectors[0, :size], scratch.vectors[1, :size]
@@ -124,13 +126,13 @@ def _share_out(node: Any, columns: Array, size: int, rules: Rules, scratch: Scra
 
     node.slack, start = 0.0, 0
     while start < size:
-        width, share = rules.widths[columns[scratch.places[start]].candidate], 0.0
+        width, contribution = rules.widths[columns[scratch.places[start]].candidate], 0.0
         for i in range(start, start + width):
             shifted = pull[i] + overlap * v[i]
             node.slack += v[i] * (shifted - z[i])
-            share += shifted**2 / overlap
+            contribution += shifted**2 / overlap
         for i in range(start, start + width):
-            columns[scratch.places[i]].share = share / width
+            columns[scratch.places[i]].contribution = contribution / width
         start += width
 
 

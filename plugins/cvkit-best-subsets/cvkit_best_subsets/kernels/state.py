@@ -30,9 +30,9 @@ COLUMN = np.dtype(
     [
         ("identity", np.int64),  # its place in the problem's matrix
         ("candidate", np.int64),
-        ("height", np.int64),  # it is zero from this row down
+        ("end_row", np.int64),  # it is zero from this row down
         ("loss", np.float64),  # of its candidate
-        ("share", np.float64),  # of its candidate, per column
+        ("contribution", np.float64),  # of its candidate, per column
         ("gain", np.float64),  # of its candidate, per column
         ("priority", np.float64),
     ]

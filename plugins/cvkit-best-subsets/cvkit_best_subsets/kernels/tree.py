@@ -54,7 +54,7 @@ def search(matrix: Array, rules: Rules) -> Winners:
     root = stack.columns[0]
     root["identity"] = np.arange(free)
     root["candidate"] = np.repeat(np.arange(candidates), rules.widths)
-    root["height"] = rows
+    root["end_row"] = rows
 
     depth = _advance(stack, -1, rules, winners, scratch, _CELLS_PER_CALL)
     while depth >= 0:
@@ -72,8 +72,8 @@ def _advance(
         root = stack.nodes[0]
         for place in range(root.free):
             column = stack.columns[0, place]
-            while column.height and stack.matrices[0, column.height - 1, place] == 0:
-                column.height -= 1
+            while column.end_row and stack.matrices[0, column.end_row - 1, place] == 0:
+                column.end_row -= 1
         rearrange(root, stack.matrices[0], stack.columns[0], root.free, rules.tolerance, scratch)
         measure(stack, depth, rules, scratch)
         measure_gains(stack, depth, rules, scratch)
@@ -99,7 +99,7 @@ def _include_first(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> 
     """Push the child that holds the first free candidate: its matrix is the trailing block."""
     node, columns = stack.nodes[depth], stack.columns[depth]
     width = rules.widths[columns[0].candidate]
-    rank = columns[width - 1].height
+    rank = columns[width - 1].end_row
     stack.nodes[depth + 1] = node
     node.branched = True
     child = stack.nodes[depth + 1]
@@ -112,7 +112,7 @@ def _include_first(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> 
     for place in range(child.free):
         column = columns[width + place]
         stack.columns[depth + 1, place] = column
-        stack.columns[depth + 1, place].height -= rank
+        stack.columns[depth + 1, place].end_row -= rank
         copy(stack.roots[depth + 1, column.identity], stack.roots[depth, column.identity])
     measure_gains(stack, depth + 1, rules, scratch)
 
@@ -137,7 +137,7 @@ def _drop_first(stack: Stack, depth: int, rules: Rules, scores: Array, scratch: 
     else:
         # Trying every pair is cheaper than measuring. The old gains still hold; losses do not.
         for place in range(count):
-            columns[place].loss = columns[place].share = 0.0
+            columns[place].loss = columns[place].contribution = 0.0
 
 
 @kernel
