@@ -1,3 +1,6 @@
-"""scikit-learn estimators for cvkit. Installing it is enough: import nothing."""
+"""scikit-learn's estimators and metrics for cvkit. Installing it is enough."""
 
+from cvkit_sklearn.wrapper import WithColumns
+
+__all__ = ["WithColumns"]
 __version__ = "0.1.0"

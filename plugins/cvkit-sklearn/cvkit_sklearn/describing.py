@@ -1,82 +1,108 @@
-"""Working out an estimator's rows, features and classes."""
+"""Working out an estimator's rows, features and classes. Nothing here fits it."""
 
 from dataclasses import replace
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import pandas as pd
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
+from sklearn.base import ClassifierMixin
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils import get_tags
 
-from cvkit import ModelInfo, UnsupportedModelError, note
+from cvkit import ModelInfo
 from cvkit.kit import Sample, counted, listing, unknown_column
-from cvkit_sklearn.model import Fit, Recipe
-from cvkit_sklearn.randomness import seeded_clone
+from cvkit_sklearn.arguments import needed_to_predict
+from cvkit_sklearn.features import named_features, unnamed_count
+from cvkit_sklearn.glum_fits import is_glum, right_hand_side, warn_of_a_lost_offset
+from cvkit_sklearn.model import Fit, Recipe, holds_numbers
+from cvkit_sklearn.parts import is_from_sklearn, is_search, last_step, name_of_estimator, parts_of
+from cvkit_sklearn.preparing import kinds_of, predicts_nothing, prepare
+
+_DUMMIES = (DummyClassifier, DummyRegressor)  # benchmarks that read no feature
 
 
 def describe(
-    estimator: Any, data: pd.DataFrame | None, response: Any, reserved: tuple[str, ...]
+    estimator: Any,
+    columns: dict[str, Any],
+    data: pd.DataFrame | None,
+    response: Any,
+    reserved: tuple[str, ...],
 ) -> ModelInfo:
-    """Describe an estimator. Nothing is fitted until the description is prepared."""
-    name, is_classifier = _name(estimator), _is_classifier(estimator)
+    """Describe an estimator whose ``fit`` takes some arguments from ``columns``."""
+    name, is_classifier = name_of_estimator(estimator), _is_classifier(estimator)
     if data is None or response is None:
         raise ValueError(
             f"{name} keeps no data, so it needs a frame and the name of its response: "
             "cvkit.cv(estimator, data, response='y')."
         )
     sample = _sample(data, response)
+    _check_columns(columns, sample.data)
     classes = _classes(sample.data[response], name) if is_classifier else None
-    if classes is None and not pd.api.types.is_numeric_dtype(sample.data[response]):
+    if classes is None and not holds_numbers(sample.data[response]):
         raise ValueError(
             f"{name} is a regressor, but the response {response!r} is of type "
             f"{data[response].dtype}. Use a classifier, or code the response as numbers."
         )
-    named = _named_features(estimator, data)
-    offered = list(data.columns) if named is None else named
-    features = [column for column in offered if column != response and column not in reserved]
-    recipe = Recipe(seeded_clone(estimator), features, response, classes)
+    named = named_features(estimator, data)
+    withheld = {response, *reserved, *columns.values()}
+    features = [c for c in (data.columns if named is None else named) if c not in withheld]
+    to_predict = needed_to_predict(estimator, columns)
+    recipe = Recipe(estimator, features, response, classes, columns, to_predict)
+    last = last_step(estimator)
     info = ModelInfo(
         sample.data,
         sample.source,
         sample.rows,
         name=name,
         response=str(response),
-        kinds=("probability",) if is_classifier else ("mean",),
+        kinds=kinds_of(estimator, classes),
         classes=classes,
+        features=tuple(features),
+        predicts_probability=is_classifier or _is_binomial(last),
+        learns=is_from_sklearn(last) and not isinstance(last, _DUMMIES),
         template=recipe,
-        standalone=lambda: Fit(estimator, named or features, classes, on_arrays=named is None),
     )
-
-    def prepare() -> ModelInfo:
-        _check_features(estimator, named, features)
-        return _fitted(replace(info, standalone=None))
-
-    return replace(info, prepare=prepare)
+    standalone = partial(_standalone, recipe, named, sample.data)
+    return replace(info, standalone=standalone, prepare=partial(prepare, info, named))
 
 
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
-
-
-def _name(estimator: Any) -> str:
-    last = type(_last_step(estimator)).__name__
-    return f"Pipeline ({last})" if isinstance(estimator, Pipeline) else last
+def _standalone(recipe: Recipe, named: list[Any] | None, data: pd.DataFrame) -> Fit:
+    """The fit that a function returned, as it stands."""
+    estimator, offered = recipe.estimator, recipe.features
+    right_hand_side(estimator, recipe.response)  # refuses a formula of another response
+    if named is not None:
+        if is_glum(estimator) and not recipe.predict_arguments:
+            warn_of_a_lost_offset(estimator, data[named], data[recipe.response])
+        return recipe.around(estimator, features=named)
+    if isinstance(estimator, _DUMMIES) or (
+        len(offered) == 1 and unnamed_count(estimator) in (1, None)
+    ):
+        return recipe.around(estimator, on_arrays=True)
+    raise ValueError(
+        f"{name_of_estimator(estimator)} does not know its columns by name, so there is no telling "
+        f"which of {listing(offered, 12)} it reads, or in what order. Fit it to a frame with named "
+        "columns, or return a function of a frame that gives its predictions."
+    )
 
 
 def _is_classifier(estimator: Any) -> bool:
     """Whether it is a classifier and not a regressor. Anything else is refused."""
-    if isinstance(_last_step(estimator), FrozenEstimator):
-        raise UnsupportedModelError(
-            "A FrozenEstimator ignores its training rows, so no row would be held out. Pass the "
-            "estimator inside it."
-        )
     role = get_tags(estimator).estimator_type
-    if role not in ("classifier", "regressor", None) or not hasattr(estimator, "predict"):
-        raise UnsupportedModelError(
-            f"{_name(estimator)} is neither a regressor nor a classifier, so it predicts no "
-            "response. Make it a step of a Pipeline that ends in one."
-        )
-    return role == "classifier"
+    if role is None and is_search(estimator):  # its candidates may supply the last step
+        candidates = [part for part in parts_of(estimator) if hasattr(part, "__sklearn_tags__")]
+        roles = {get_tags(part).estimator_type for part in candidates}
+        role = next((each for each in ("classifier", "regressor") if each in roles), None)
+    if role is None and hasattr(estimator, "predict"):  # a class of the user's, with no tags
+        is_mixed_in = isinstance(last_step(estimator), ClassifierMixin)
+        return is_mixed_in or hasattr(estimator, "predict_proba")
+    if role not in ("classifier", "regressor"):
+        raise predicts_nothing(estimator)
+    return bool(role == "classifier")
+
+
+def _is_binomial(estimator: Any) -> bool:
+    return is_glum(estimator) and type(estimator.family_instance).__name__ == "BinomialDistribution"
 
 
 def _sample(data: pd.DataFrame, response: Any) -> Sample:
@@ -96,8 +122,20 @@ def _sample(data: pd.DataFrame, response: Any) -> Sample:
     return Sample.of(data, data[response].notna().to_numpy().nonzero()[0])
 
 
+def _check_columns(columns: dict[str, Any], data: pd.DataFrame) -> None:
+    for argument, column in columns.items():
+        if column not in data.columns:
+            raise unknown_column(column, data, argument)
+        if missing := int(data[column].isna().sum()):
+            raise ValueError(
+                f"{argument} names {column!r}, which is missing in {counted(missing, 'row')}. "
+                "Fill it in, or drop those rows."
+            )
+
+
 def _classes(column: pd.Series, name: str) -> pd.Index:
-    classes = pd.Index(pd.factorize(column, sort=True)[1].tolist())
+    labels = pd.factorize(column, sort=True)[1].tolist()
+    classes = pd.Index([float(each) if isinstance(each, Decimal) else each for each in labels])
     if classes.dtype.kind == "f" and (classes % 1 != 0).any():
         raise ValueError(
             f"{name} is a classifier, but the response {column.name!r} has values such as "
@@ -109,58 +147,3 @@ def _classes(column: pd.Series, name: str) -> pd.Index:
             "nothing to predict. Pass rows of at least two classes."
         )
     return classes
-
-
-def _named_features(estimator: Any, data: pd.DataFrame) -> list[Any] | None:
-    """The columns that a fitted estimator was given, if they had names."""
-    # A Pipeline asks its first step, and so knows nothing if that step is "passthrough".
-    while isinstance(estimator, Pipeline):
-        steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
-        estimator = steps[0]
-    names = getattr(estimator, "feature_names_in_", None)
-    for name in () if names is None else names:
-        if name not in data.columns:
-            raise unknown_column(name, data, "The fitted estimator")
-    return None if names is None else list(names)
-
-
-def _check_features(estimator: Any, named: list[Any] | None, features: list[Any]) -> None:
-    if not features:
-        raise ValueError(
-            "The data has no column for the estimator to read, besides the response and any "
-            "clusters, folds or weights. Pass a frame that holds the features too."
-        )
-    count = getattr(estimator, "n_features_in_", len(features))
-    if named is None and count != len(features):
-        raise ValueError(
-            f"The estimator was fitted to {counted(count, 'unnamed column')}, but the data offers "
-            f"{len(features)}: {listing(features, 12)}. Pass only those that it should read, "
-            "and the response."
-        )
-    if withheld := [column for column in named or () if column not in features]:
-        note(
-            f"The estimator was fitted with {listing(withheld)} among its features. It was "
-            "cross-validated without, as the response, clusters, folds and weights are withheld.",
-            warn=True,
-        )
-
-
-def _fitted(info: ModelInfo) -> ModelInfo:
-    """The description with the fit to all rows."""
-    recipe = info.template
-    try:
-        fit = recipe.fit(info.data[recipe.features].copy(), recipe.target(info.data))
-    except Exception as error:
-        error.add_note(
-            f"{info.name} could not be fitted to the columns {listing(recipe.features, 12)}. "
-            "Drop any that it should not read, and encode or impute the others in a Pipeline. "
-            "A column named as the response, clusters, folds or weights is withheld from it."
-        )
-        raise
-    if info.classes is None or hasattr(fit.estimator, "predict_proba"):
-        return replace(info, fit=fit)
-    note(
-        f"{info.name} has no predict_proba, so its probabilities are 0 or 1, and only bayes_rule "
-        "is a fair criterion. For others, wrap it in CalibratedClassifierCV."
-    )
-    return replace(info, fit=fit, criterion="bayes_rule")

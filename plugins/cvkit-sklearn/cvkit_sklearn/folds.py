@@ -1,21 +1,21 @@
 """Refitting without the work that every fold would repeat."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import config_context
 
 from cvkit import Folds, FoldSolver, Solution
-from cvkit.kit import Array, Kind, take_rows
+from cvkit.kit import Array, Kind
 from cvkit_sklearn.model import Recipe
+from cvkit_sklearn.parts import is_from_sklearn, is_search, module_of, parts_of
 
 # The parts of scikit-learn that may look at a frame's names or types, or show them to other code.
 _FRAME_READERS = (
     "sklearn.compose",
     "sklearn.ensemble._hist_gradient_boosting",
     "sklearn.feature_extraction",
-    "sklearn.frozen",
     "sklearn.preprocessing._encoders",
     "sklearn.preprocessing._function_transformer",
     "sklearn.preprocessing._target_encoder",
@@ -23,45 +23,54 @@ _FRAME_READERS = (
 
 
 class CloneFolds(FoldSolver):
-    """Fits a clone to each split, on an array wherever that is all the estimator would use."""
+    """Fits a clone to each split, on arrays wherever that is all the estimator would use."""
 
     method, refits = "refit", True
 
-    def __init__(self, recipe: Recipe, data: pd.DataFrame) -> None:
-        self._recipe, self._y = recipe, recipe.target(data)
-        self._X: Any = data[recipe.features]
-        dtype = _common_type(self._X)
-        if dtype is not None and _ignores_frames(recipe.estimator):
-            self._X, self.method = self._X.to_numpy(dtype), "refit on arrays"
+    def __init__(self, recipe: Recipe, data: pd.DataFrame, clusters: Array | None) -> None:
+        self._inputs, self._y = recipe.inputs(data), recipe.target(data)
+        self._positions, self._clusters = data.index.to_numpy(), clusters
+        parts = list(parts_of(recipe.estimator))
+        if all(map(is_from_sklearn, parts)):
+            recipe = self._simplify(recipe, parts)
+        self._recipe = recipe
 
-    def _rows(self, rows: Array) -> Any:
-        """Always a copy, since an estimator may overwrite its input."""
-        X = self._X
-        return X.take(rows) if isinstance(X, pd.DataFrame) else take_rows(X, rows)
+    def _simplify(self, recipe: Recipe, parts: list[Any]) -> Recipe:
+        """Take the short cuts that change nothing for scikit-learn's own code."""
+        X = self._inputs.X
+        dtype = None if recipe.on_arrays else _common_type(X)
+        if dtype is not None and not any(module_of(p).startswith(_FRAME_READERS) for p in parts):
+            self._inputs = self._inputs._replace(X=X.to_numpy(dtype))
+            self.method = "refit on arrays"
+        if recipe.classes is not None and all(map(_is_short_text, recipe.classes)):
+            self._y = self._y.astype(str)  # each fit sorts the labels, and objects sort slowly
+        if any(map(is_search, parts)):  # it must go on rejecting its invalid candidates
+            return recipe
+        return replace(recipe, is_checked=True)  # by the fit to all rows
 
     def solve(self, folds: Folds) -> Solution:
-        train, test = folds.train(0), folds.rows
-        with config_context(skip_parameter_validation=True):  # the fit to all rows did that
-            fit = self._recipe.fit(self._rows(train), self._y[train])
-        made: dict[str, Array] = {}
+        train, test, inputs = folds.train(0), folds.rows, self._inputs
+        clusters = None if self._clusters is None else self._clusters[train]
+        fit = self._recipe.fit(inputs.take(train), self._y[train], self._positions[train], clusters)
+        all_rows: dict[Kind, Array] = {}
 
-        # Whichever is asked for second reuses the first, so no row is predicted twice.
-        def held_out(kind: Kind) -> Array:
-            if "all" in made:
-                return made["all"][test]
-            made["test"] = fit.predict(self._rows(test))
-            return made["test"]
-
+        # The bias adjustment asks first, so that with it no row is predicted twice.
         def predict(kind: Kind, block: slice) -> Array:
-            if "all" not in made and "test" in made:
-                others, known = np.delete(np.arange(folds.n), test), made["test"]
-                made["all"] = values = np.empty((folds.n, *known.shape[1:]))
-                values[test], values[others] = known, fit.predict(self._rows(others))
-            elif "all" not in made:
-                made["all"] = fit.predict(self._rows(np.arange(folds.n)))
-            return made["all"][None, block]
+            if kind not in all_rows:
+                all_rows[kind] = fit.predict(inputs.take(np.arange(folds.n)), kind)
+            return all_rows[kind][None, block]
+
+        def held_out(kind: Kind) -> Array:
+            return (
+                all_rows[kind][test] if kind in all_rows else fit.predict(inputs.take(test), kind)
+            )
 
         return Solution(predict, held_out)
+
+
+def _is_short_text(label: Any) -> bool:
+    """Whether numpy's fixed-width text holds a label exactly, and in little memory."""
+    return isinstance(label, str) and len(label) <= 32 and label.isprintable()
 
 
 def _common_type(X: pd.DataFrame) -> np.dtype[Any] | None:
@@ -69,17 +78,3 @@ def _common_type(X: pd.DataFrame) -> np.dtype[Any] | None:
     dtypes = set(X.dtypes)
     plain = all(isinstance(each, np.dtype) and each.kind in "fiu" for each in dtypes)
     return np.result_type(*dtypes) if plain else None
-
-
-def _ignores_frames(part: Any) -> bool:
-    """Whether an estimator, or one of its parameters, is known to treat a frame as an array."""
-    if isinstance(part, dict):
-        return all(map(_ignores_frames, part.values()))
-    if isinstance(part, list | tuple):
-        return all(map(_ignores_frames, part))
-    if part is None or isinstance(part, str | int | float | range | np.ndarray | np.generic):
-        return True
-    module = getattr(part, "__module__", None) or ""
-    if not module.startswith("sklearn.") or module.startswith(_FRAME_READERS):
-        return False
-    return not hasattr(part, "get_params") or _ignores_frames(part.get_params(deep=False))

@@ -1,73 +1,164 @@
 """An estimator with the columns that it reads, before and after fitting."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn import config_context
 from sklearn.base import clone
 
-from cvkit.kit import Array, as_floats
-from cvkit_sklearn.randomness import borrowed_generator
+from cvkit.kit import Array, Kind, as_floats, take_rows
+from cvkit_sklearn.arguments import call, for_fit
+from cvkit_sklearn.inner_folds import inner_folds
+from cvkit_sklearn.randomness import borrowed_generators
+
+
+class Inputs(NamedTuple):
+    """What an estimator reads from some rows: its features, and its per-row arguments by name."""
+
+    X: Any
+    arguments: Mapping[str, Array]
+
+    def take(self, rows: Array) -> "Inputs":
+        """Always a copy, since an estimator may overwrite its input."""
+        X = self.X.take(rows) if isinstance(self.X, pd.DataFrame) else take_rows(self.X, rows)
+        return Inputs(X, {name: values[rows] for name, values in self.arguments.items()})
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """An unfitted estimator, its columns and, for a classifier, the labels of all classes."""
+    """An estimator, and all that is needed to fit clones of it in any process.
+
+    Attributes:
+        classes: For a classifier, the labels of all classes.
+        columns: The column that holds each per-row argument of ``fit``.
+        predict_arguments: Those of them that ``predict`` takes, each with its name there.
+        on_arrays: Whether the estimator gets its features without their names.
+        pairwise: Whether feature ``j`` is the kernel or distance to the row at position ``j``.
+        has_folds: Whether some part of it holds rows out, as a search does.
+        labels_only: Whether it is a classifier with no ``predict_proba``.
+        seed: For the global generators; None if the estimator is known not to use them.
+        is_checked: Whether its parameters are known to be valid, so that no fit need check them.
+    """
 
     estimator: Any
     features: list[Any]
     response: Any
     classes: pd.Index | None
+    columns: Mapping[str, Any]
+    predict_arguments: Mapping[str, str]
+    on_arrays: bool = False
+    pairwise: bool = False
+    has_folds: bool = False
+    labels_only: bool = False
+    seed: int | None = 0
+    is_checked: bool = False
 
     def target(self, data: pd.DataFrame) -> Array:
         """The response. A classifier gets the labels, which its ``class_weight`` may name."""
         column = data[self.response]
         if self.classes is None:
             return as_floats(column).copy()
-        return self.classes.to_numpy()[self.classes.get_indexer(column)]
+        return self.classes.to_numpy()[self.classes.get_indexer(column.to_numpy())]
 
-    def fit(self, X: pd.DataFrame | Array, y: Array) -> "Fit":
+    def inputs(self, data: pd.DataFrame, predicting: bool = False) -> Inputs:
+        X = data[self.features]
+        names = self.predict_arguments if predicting else self.columns
+        return Inputs(
+            X.to_numpy(copy=True) if self.on_arrays else X,
+            {name: _plain(data[self.columns[name]]) for name in names},
+        )
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        generators = nullcontext() if self.seed is None else borrowed_generators(self.seed)
+        with config_context(skip_parameter_validation=self.is_checked or None), generators:
+            yield
+
+    def fit_frame(self, data: pd.DataFrame, clusters: Array | None) -> "Fit":
+        """Fit a clone to the rows of a frame that is indexed by position."""
+        return self.fit(self.inputs(data), self.target(data), data.index.to_numpy(), clusters)
+
+    def fit(self, inputs: Inputs, y: Array, positions: Array, clusters: Array | None) -> "Fit":
         """Fit a clone."""
-        estimator = clone(self.estimator)
-        with borrowed_generator:
-            estimator.fit(X, y)
-        return Fit(estimator, self.features, self.classes)
+        X, arguments = inputs.X, dict(inputs.arguments)
+        groups = arguments.pop("groups", clusters) if self.has_folds else None
+        with self.settings():
+            estimator = clone(self.estimator)
+            folds = inner_folds(estimator, y, positions, groups) if self.has_folds else None
+            with folds or nullcontext({}) as more:
+                X = X[:, positions] if self.pairwise else X
+                estimator.fit(X, y, **for_fit(estimator, arguments), **more)
+        return Fit(self, estimator, positions if self.pairwise else None)
+
+    def around(self, fitted: Any, **changes: Any) -> "Fit":
+        """An estimator that someone else fitted."""
+        labels_only = self.classes is not None and not hasattr(fitted, "predict_proba")
+        return Fit(replace(self, labels_only=labels_only, **changes), fitted)
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted estimator. ``on_arrays`` says that it was fitted without column names."""
+    """A fitted estimator. If it is pairwise, ``trained`` holds the positions of its rows."""
 
+    recipe: Recipe
     estimator: Any
-    features: list[Any]
-    classes: pd.Index | None
-    on_arrays: bool = False
+    trained: Array | None = None
 
     def unwrap(self) -> Any:
         return self.estimator
 
-    def predict_frame(self, data: pd.DataFrame) -> Array:
+    def predict_frame(self, data: pd.DataFrame, kind: Kind) -> Array:
         """`predict`, from a frame that has other columns too."""
-        X = data[self.features]
-        return self.predict(X.to_numpy(copy=True) if self.on_arrays else X)
+        return self.predict(self.recipe.inputs(data, predicting=True), kind)
 
-    def predict(self, X: pd.DataFrame | Array) -> Array:
-        """Means, or a probability for every class, whether or not the estimator has seen it."""
-        estimator, classes = self.estimator, self.classes
-        with borrowed_generator:
-            if classes is None:
-                return as_floats(estimator.predict(X)).reshape(len(X))
-            chances = np.zeros((len(X), len(classes)))
-            if hasattr(estimator, "predict_proba"):
-                chances[:, _places(estimator.classes_, classes)] = estimator.predict_proba(X)
-            else:
-                chances[np.arange(len(X)), _places(estimator.predict(X), classes)] = 1
-        return chances
+    def predict(self, inputs: Inputs, kind: Kind) -> Array:
+        """Predictions of one kind. Each class has a probability, even if the fit never saw it."""
+        classes, n = self.recipe.classes, len(inputs.X)
+        if classes is None:
+            return as_floats(self._call("predict", inputs)).reshape(n)
+        if kind == "score":
+            scores = as_floats(self._call("decision_function", inputs)).reshape(n)
+            return scores if _places(self.estimator.classes_, classes)[-1] == 1 else -scores
+        if kind == "label":
+            return _places(self._call("predict", inputs), classes).astype(float)
+        probabilities = np.zeros((n, len(classes)))
+        seen = _places(self.estimator.classes_, classes)
+        probabilities[:, seen] = self._call("predict_proba", inputs)
+        return probabilities
+
+    def _call(self, method: str, inputs: Inputs) -> Any:
+        X = inputs.X if self.trained is None else inputs.X[:, self.trained]
+        names = self.recipe.predict_arguments
+        arguments = {there: inputs.arguments[name] for name, there in names.items()}
+        with self.recipe.settings():
+            return call(self.estimator, method, X, arguments)
 
 
-def _places(labels: Array, classes: pd.Index) -> Array:
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column is numeric, be it of a numpy, nullable or Arrow type, or of Decimals."""
+    if column.dtype == object:
+        return all(isinstance(value, Real | Decimal | np.bool_) for value in column.dropna())
+    return bool(pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column))
+
+
+def _plain(column: pd.Series) -> Array:
+    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+        return column.to_numpy(copy=True)
+    return as_floats(column).copy() if holds_numbers(column) else column.to_numpy()
+
+
+def _places(labels: Any, classes: pd.Index) -> Array:
+    labels = np.ravel(labels)
     places = classes.get_indexer(labels)
+    if (places < 0).any() and labels.dtype.kind in "bif":  # False and True are 0 and 1
+        known = {label: place for place, label in enumerate(classes.tolist())}
+        places = np.array([known.get(label, -1) for label in labels.tolist()])
     if (places < 0).any():
         raise ValueError(
             f"The classifier predicts {labels[places < 0].tolist()[0]!r}, which is not a class of "

@@ -1,48 +1,47 @@
-"""Making a fit repeatable, in any process, without disturbing the user's random numbers."""
+"""Making a fit repeatable, in any process or thread, and sparing the user's random numbers."""
 
+import pickle
+import random
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-_SEED = 0
+from cvkit_sklearn.parts import parts_of
+
+_turn = threading.RLock()
 
 
-def seeded_clone(estimator: Any) -> Any:
+def seeded_clone(estimator: Any, seed: int) -> Any:
     """An unfitted copy in which every ``random_state`` that was None is fixed."""
     copy = clone(estimator)
-    unseeded = [
-        name
-        for name, value in copy.get_params().items()
-        if value is None and name.rpartition("__")[2] == "random_state"
-    ]
-    return copy.set_params(**dict.fromkeys(unseeded, _SEED))
+    for part in parts_of(copy):
+        if getattr(part, "__dict__", {}).get("random_state", seed) is None:
+            part.random_state = seed
+    return copy
 
 
-class _GlobalGenerator:
-    """Seeds numpy's global generator, and puts its state back when the last thread leaves.
+@contextmanager
+def borrowed_generators(seed: int) -> Iterator[None]:
+    """Seed the global generators of numpy and Python, and put their states back afterwards.
 
-    Some parts of an estimator take no seed from it: a shuffling splitter, or a score function
-    such as ``mutual_info_classif``.
+    Some parts of an estimator take no seed from it, such as ``mutual_info_classif``. All threads
+    share these generators, so they take turns.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._state: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._state = np.random.get_state(legacy=False)  # noqa: NPY002
-            self._users += 1
-            np.random.seed(_SEED)  # noqa: NPY002
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                np.random.set_state(self._state)  # noqa: NPY002
+    with _turn:
+        numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
+        np.random.seed(seed)  # noqa: NPY002
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)  # noqa: NPY002
+            random.setstate(python_state)
 
 
-borrowed_generator = _GlobalGenerator()
+def global_state() -> bytes:
+    """A value that changes whenever numpy's global generator is drawn from."""
+    return pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
