@@ -175,7 +175,7 @@ def test_a_decision_function_ranks(order):
 @pytest.mark.parametrize("criterion", ["brier", "log_score", "neg_log_loss", "calibration_slope"])
 @pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_labels_are_not_scored_as_probabilities(criterion):
-    with pytest.raises(ValueError, match="probabilit|distribution"):
+    with pytest.raises(ValueError, match=r"probabilit|distribution"):
         cv(RidgeClassifier(), rows([0, 1]), criterion)
 
 
