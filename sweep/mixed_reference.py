@@ -6,7 +6,7 @@ linear model's deviance is ``log det V + n log r``, and Laplace's is ``-2 loglik
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -69,7 +69,7 @@ class Dense:
         ZL, used = self.scaled(theta), weights > 0
         q, p, root = ZL.shape[1], self.X.shape[1], np.sqrt(weights / weights[used].mean())
         rows = (root[:, None] * np.column_stack([ZL, self.X, y]))[used]
-        R = np.linalg.qr(np.vstack([rows, np.eye(q, q + p + 1)]), mode="r")
+        R: Any = np.linalg.qr(np.vstack([rows, np.eye(q, q + p + 1)]), mode="r")
         logs, freedom = 2 * np.log(abs(R.diagonal())), used.sum() - p * reml
         solution = np.linalg.solve(R[:-1, :-1], R[:-1, -1])
         deviance = logs[: q + p * reml].sum() + freedom * logs[-1]
@@ -143,11 +143,11 @@ class ManyIntercepts(Dense):
         g, variance, used = self.g, (np.sinh(theta[0]) / 10) ** 2, weights > 0
         weights, joined = weights / weights[used].mean(), np.column_stack([self.X, y])
         totals = np.bincount(g, weights)
-        means = np.column_stack([np.bincount(g, weights * each) for each in joined.T])
-        means /= np.where(totals > 0, totals, 1)[:, None]
+        sums = np.column_stack([np.bincount(g, weights * each) for each in joined.T])
+        means = sums / np.where(totals > 0, totals, 1)[:, None]
         within = np.sqrt(weights)[:, None] * (joined - means[g])
         between = np.sqrt(totals / (1 + variance * totals))[:, None] * means
-        R = np.linalg.qr(np.vstack([within, between]), mode="r")
+        R: Any = np.linalg.qr(np.vstack([within, between]), mode="r")
         logs, freedom = 2 * np.log(abs(R.diagonal())), used.sum() - 2 * reml
         deviance = np.log1p(variance * totals).sum() + reml * logs[:2].sum() + freedom * logs[2]
         coefficients = np.linalg.solve(R[:2, :2], R[:2, 2])

@@ -60,6 +60,7 @@ def discrete(rng: Generator, groups: int, structure: str, binomial: bool) -> pd.
 
 
 def splitting(rng: Generator) -> dict[str, Any]:
+    choices: list[dict[str, Any]]
     choices = [{"k": 5}, {"k": 10}, {"clusters": "g"}, {"clusters": "g", "k": 4}]
     return choices[rng.integers(len(choices))] | {"seed": int(rng.integers(1000))}
 
@@ -179,7 +180,7 @@ def trial_rival_peaks(rng: Generator) -> None:
     slopes = [fit.coefficients[1] for fit in fits]
     level = levels[abs(np.diff(slopes)).argmax()] * rng.uniform(0.9, 1.7)
     frame["y"], reml = frame.eta + level * noise, bool(rng.integers(2))
-    options = splitting(rng) | {"k": int(rng.choice([5, 10]))}
+    options: dict[str, Any] = splitting(rng) | {"k": int(rng.choice([5, 10]))}
     result = cvkit.cv(lmm("y ~ x + (1 | g)", frame, reml), **options)
     for fold, test in enumerate(result.folds):
         train = ~np.isin(np.arange(len(frame)), test)

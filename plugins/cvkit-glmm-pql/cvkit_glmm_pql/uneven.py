@@ -6,7 +6,7 @@ factor ``[[R1, R2], [0, R3]]``, and let ``C'C = I + R1 L L' R1'``. The level add
 the deviance, and the rows ``R3`` and ``inv(C') R2`` to a least-squares problem in ``T = [X y]``.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class UnevenObjective(Objective):
 def _triangle(rows: Array) -> Array:
     """Each square ``R``. The largest rows go first, so that small ones keep digits."""
     order = np.argsort(-abs(rows).max(axis=-1), axis=-1)
-    R = np.linalg.qr(np.take_along_axis(rows, order[..., None], axis=-2), mode="r")
+    R: Any = np.linalg.qr(np.take_along_axis(rows, order[..., None], axis=-2), mode="r")
     square = np.zeros((*rows.shape[:-2], rows.shape[-1], rows.shape[-1]))
     square[..., : R.shape[-2], :] = R
     return square

@@ -117,3 +117,30 @@ def test_log_score_is_scipys_density():
 
 def test_the_serial_correlation_counts_as_a_parameter():
     assert MODELS["gaps"](ROWS).template.info(None).n_parameters == 4
+
+
+def large_counts(seed):
+    """One group's counts are about 150 times the others', so the first step overshoots it."""
+    rng = np.random.default_rng(seed)
+    groups = int(rng.choice([6, 12, 30]))
+    g = np.arange(groups).repeat(rng.choice([1, 3, 6], groups))
+    x, effects = rng.lognormal(0, 1, len(g)), rng.normal(size=groups) * rng.choice([0.5, 2])
+    effects[0] += 5
+    y = rng.poisson(np.exp(np.minimum(x / 2 + effects[g], 8) + 6))
+    return pd.DataFrame({"y": y, "x": x, "g": g})
+
+
+@pytest.mark.filterwarnings("ignore:PQL's linear predictor was still changing")
+@pytest.mark.parametrize(
+    ("seed", "mass"), [(3, [7.252839, 0.4997939]), (24, [7.038971, 0.4961937])]
+)
+def test_large_counts_at_the_iteration_limit(seed, mass):
+    def fitter(rows):
+        return glmm_pql("y ~ x + (1 | g)", rows, POISSON)
+
+    rows = large_counts(seed)
+    fit = fitter(rows)
+    assert fit.iterations == 10 and list(fit.params) == pytest.approx(mass, rel=1e-4)
+    result = cvkit.cv(fit, k=3, seed=1)
+    for fold, found in enumerate(result.fold_coefficients.to_numpy()):
+        assert found == pytest.approx(list(fitter(rows.iloc[result.folds.train(fold)]).params))

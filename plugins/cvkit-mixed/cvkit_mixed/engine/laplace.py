@@ -126,6 +126,7 @@ class LaplaceObjective(Objective):
     """
 
     widest = 3.0
+    has_exact_profile = False
     latest: Modes
 
     def __init__(

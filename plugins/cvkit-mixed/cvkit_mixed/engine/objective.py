@@ -23,12 +23,14 @@ class Objective(ABC):
     Attributes:
         widest: The standard deviation beyond which the deviance tends to have several minima.
         typical_weight: The information that an average row holds on its linear predictor.
+        has_exact_profile: Whether `profiles` gives the deviance itself.
     """
 
     design: RandomDesign
     m: int
     widest = np.inf
     typical_weight = 1.0
+    has_exact_profile = True
 
     @abstractmethod
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
@@ -37,7 +39,7 @@ class Objective(ABC):
     def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
         """The deviance alone, with the best coefficients for each covariance.
 
-        That is one function, or else several approximations. Their second argument indexes
+        That is one exact function, or else approximations. Their second argument indexes
         ``folds``, whose best parameters so far are ``parameters``.
         """
         return [lambda points, places: self(points, folds[places])[0]]

@@ -28,16 +28,18 @@ class Scan(NamedTuple):
     Attributes:
         points: The parameters, (m, lines, grid, k).
         deviances: (m, lines, grid).
+        centred: (m,): whether each line is lowest beside the parameters that it runs through.
     """
 
     points: Array
     deviances: Array
+    centred: Array
 
     @classmethod
     def of(cls, objective: Objective, parameters: Array, folds: Array) -> "Scan":
         """Through the given parameters of some training sets."""
         design = objective.design
-        points = _grid_through(design, parameters, objective.typical_weight)
+        points, positions = _grid_through(design, parameters, objective.typical_weight)
         flat = points.reshape(-1, parameters.shape[1])
         places = np.arange(len(folds)).repeat(len(flat) // len(folds))
         parts = list(kit.blocks(len(flat), design.footprint, 4 * BATCH_CELLS))
@@ -46,7 +48,10 @@ class Scan(NamedTuple):
             for profiled in objective.profiles(parameters, folds)
         ]
         deviances = np.hstack([each.reshape(points.shape[:3]) for each in lines])
-        return cls(np.hstack([points] * len(lines)), deviances)
+        # A position lies halfway between two indices. An approximation may miss by one more.
+        misses = abs(deviances.argmin(axis=-1) - np.tile(positions, len(lines)))
+        centred = (misses < (1 if objective.has_exact_profile else 2)).all(axis=1)
+        return cls(np.hstack([points] * len(lines)), deviances, centred)
 
     @property
     def is_unimodal(self) -> Array:
@@ -57,7 +62,7 @@ class Scan(NamedTuple):
         steepens = (later < 0) & (earlier > later / 2)
         flat = abs(slopes) < _FLAT * slopes[..., -1:]
         shelves = eases | steepens | (flat[..., :-1] & flat[..., 1:])
-        return ~shelves.any(axis=(1, 2)) & np.isfinite(slopes).all(axis=(1, 2))
+        return self.centred & ~shelves.any(axis=(1, 2)) & np.isfinite(slopes).all(axis=(1, 2))
 
     def valleys(self) -> tuple[Array, Array]:
         """The points that lie below their neighbours, and the training set of each."""
@@ -67,16 +72,22 @@ class Scan(NamedTuple):
         return self.points[lowest], np.nonzero(lowest)[0]
 
 
-def _grid_through(design: RandomDesign, parameters: Array, weight: float) -> Array:
-    """Each row of each root is stretched in turn, which leaves the correlations as they are."""
-    lines = []
+def _grid_through(design: RandomDesign, parameters: Array, weight: float) -> tuple[Array, Array]:
+    """Each row of each root is stretched in turn, which leaves the correlations as they are.
+
+    Returns:
+        The points, and where on each line's grid the parameters themselves lie.
+    """
+    lines, positions = [], []
     entries = design.entries(parameters) / design.units
     entries[design.is_diagonal & (abs(entries) < 1e-3)] = 1e-3  # a row of zeros has no direction
     lengths = np.sinh(_GRID)[:, None] / np.sqrt(weight)
     for effect in range(design.effect_of.max() + 1):
         row = np.flatnonzero(design.effect_of == effect)
-        direction = entries[:, row] / np.linalg.norm(entries[:, row], axis=1, keepdims=True)
+        length = np.linalg.norm(entries[:, row], axis=1)
+        direction = entries[:, row] / length[:, None]
+        positions.append(lengths[:, 0].searchsorted(length) - 0.5)
         line = parameters[:, None].repeat(len(_GRID), axis=1)
         line[..., row] = np.arcsinh(lengths * direction[:, None])
         lines.append(line)
-    return np.stack(lines, axis=1)
+    return np.stack(lines, axis=1), np.column_stack(positions)
