@@ -87,7 +87,7 @@ class RandomDesign:
     def starts(self) -> Array:
         """Starts for a search, (starts, k): the usual one, then those that find other minima."""
         diagonal = self.is_diagonal.astype(float)
-        roots = [deviation * diagonal for deviation in (1.0, 0.1, 5.0)]
+        roots = [deviation * diagonal for deviation in (1.0, 0.1, 5.0, 25.0)]
         if self.has_entries_below.any():
             first = self.has_entries_below
             roots += [np.where(diagonal, np.where(first, 1, 0.2), lean) for lean in (1, -1)]

@@ -121,7 +121,10 @@ def _is_doubtful(objective: Objective, minima: Minima) -> Array:
     own = minima.parameters[:, :k]
     errors = np.sqrt(2 * diagonals(minima.inverse)[:, :k])
     few = design.levels < FEW_LEVELS
-    weak = design.is_diagonal & few & ~((abs(own) > 4 * errors) & (errors < _BROAD))
+    weak = design.is_diagonal & few & ~(abs(own) > 4 * errors)
+    # The valley of a minor factor with few levels is broad by nature, so it tells nothing.
+    major = ~few | (design.leader.levels < FEW_LEVELS)
+    weak |= design.is_diagonal & major & (abs(own) > 1) & (errors > _BROAD)
     wide = abs(design.entries(own)) > objective.widest * (2 - few)
     doubtful = ~minima.converged | (weak | wide).any(axis=1)
 
