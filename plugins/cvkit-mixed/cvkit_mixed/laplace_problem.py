@@ -12,7 +12,7 @@ from cvkit_mixed.engine.laplace import LaplaceObjective, Modes
 from cvkit_mixed.engine.objective import BATCH_CELLS, hessian_at, positive_inverse
 from cvkit_mixed.engine.pooled import touched_levels
 from cvkit_mixed.engine.search import CERTIFIED, lifted, search, tolerance_for
-from cvkit_mixed.engine.stacks import diagonals
+from cvkit_mixed.engine.stacks import diagonals, inverse_of
 from cvkit_mixed.generalised_problem import GeneralisedProblem
 from cvkit_mixed.problems import Fits, FullFit, subset, training_rows
 
@@ -113,6 +113,9 @@ class LaplaceProblem(GeneralisedProblem):
         warm = Start(start, positive_inverse(hessians))
         minima = search(objective, warm, self.unimodal_folds(folds))
         bounded = self.is_bounded(2 * diagonals(minima.inverse)[:, k:].sum(axis=1))
+        if not minima.unimodal.all():  # a restarted search has not learned how flat it lies
+            covariances = inverse_of(objective.information(objective.latest))
+            bounded &= self.is_bounded(abs(diagonals(covariances)).sum(axis=1))
         return self._fits(minima, objective.latest, minima.converged & bounded)
 
     @cached_property
