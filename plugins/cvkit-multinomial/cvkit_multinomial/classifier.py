@@ -50,7 +50,7 @@ class Classifier(Estimator):
 
     classes: tuple[Any, ...]
 
-    kinds = ("probability",)
+    kinds, penalised = ("probability",), False
 
     @abstractmethod
     def likelihood(self, X: Array, y: Array, count: int) -> Likelihood:

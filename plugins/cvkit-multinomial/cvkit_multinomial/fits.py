@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 
 from cvkit import ModelInfo
-from cvkit.kit import STOPPED_SHORT, Array, Estimate, Predictors, StatsmodelsFit, parse
+from cvkit.kit import (
+    STOPPED_SHORT,
+    Array,
+    Estimate,
+    MatrixFit,
+    Predictors,
+    StatsmodelsFit,
+    collecting,
+    parse,
+)
 from cvkit_multinomial.classifier import Classifier, FitState
 from cvkit_multinomial.estimators import Multinomial, Ordered
 from cvkit_multinomial.latent import Latent
@@ -77,6 +86,16 @@ def _describe(
             f"This {name} has {count:,} parameters for its {len(estimator.classes):,} classes, "
             f"and cvkit takes at most {MAX_PARAMETERS:,}. Merge rare classes, or drop predictors."
         )
+    _label_response(fit, estimator)
+
+    def confirm(ours: MatrixFit) -> bool:
+        if np.size(fit.result.params) == count:
+            return fit.stays_at(ours)
+        # A category that no row has gave the user's model more parameters, so build one without.
+        with collecting():
+            native = estimator.native(pd.DataFrame(ours.X), pd.Series(estimator.y), ours.estimate)
+        return bool(abs(native.llf - estimator.log_likelihood(ours.X, ours.estimate)) < 1e-6)
+
     # statsmodels' Newton iteration can end in NaN, under separation or with an unused category.
     failed = not np.isfinite(np.asarray(fit.result.params)).all()
     return fit.describe(
@@ -85,8 +104,18 @@ def _describe(
         name=name,
         classes=estimator.classes,
         stopped_short=(lambda: STOPPED_SHORT) if failed else None,
+        confirm=confirm,
         criterion="bayes_rule",
     )
+
+
+def _label_response(fit: StatsmodelsFit, estimator: Classifier) -> None:
+    """Give the frame made from a fit's arrays its labels, whose order says which is the event."""
+    data = fit.result.model.data
+    indicators = np.ndim(data.orig_endog) > 1 and data.orig_endog.shape[1] > 1  # have no order
+    if len(estimator.classes) == 2 and not (hasattr(data, "frame") or indicators):
+        labels = pd.Categorical.from_codes(estimator.y, list(estimator.classes))
+        fit.predictors.sample.data[fit.response] = labels
 
 
 def _classes(fit: StatsmodelsFit) -> tuple[Array, Array, tuple[Any, ...]]:
