@@ -3,22 +3,19 @@
 from importlib import import_module
 from types import ModuleType
 
-from cvkit.api import compare, cv
+from cvkit.api import compare, cv, validate
 from cvkit.common.errors import CVWarning, FoldError, PluginError, UnsupportedModelError
 from cvkit.common.notes import note
-from cvkit.contract.criteria import Criterion, casewise, squared_error
+from cvkit.contract.criteria import Criterion, SplitScores, casewise, squared_error
+from cvkit.contract.description import Estimates, ModelInfo
+from cvkit.contract.design import Design, Selection, Term
 from cvkit.contract.folds import Folds
 from cvkit.contract.hookspecs import hookimpl
-from cvkit.contract.protocols import (
-    Design,
-    Estimates,
-    FoldSolver,
-    ModelInfo,
-    Selection,
-    Solution,
-    Term,
-)
-from cvkit.fitting.training import Training
+from cvkit.contract.kinds import PredictionKind
+from cvkit.contract.response import NumericResponse, Response
+from cvkit.contract.scheme import Combined, Scheme
+from cvkit.contract.solver import FoldSolver, Solution
+from cvkit.contract.units import Spread, Units
 from cvkit.matrix.plugin import MatrixPlugin
 from cvkit.models.registry import plugins, register, unregister
 from cvkit.results.comparison import Comparison
@@ -26,8 +23,14 @@ from cvkit.results.repeated import RepeatedResult
 from cvkit.results.single import CVResult
 from cvkit.scoring.intervals import Interval
 from cvkit.selection.best_of import BestOf
+from cvkit.selection.procedure import Selected
 from cvkit.selection.stepwise import Stepwise
+from cvkit.selection.training import Training
 from cvkit.selection.transform import Transform
+from cvkit.selection.tuning import InnerScore
+from cvkit.splitting.bootstrap import Bootstrap
+from cvkit.splitting.k_fold import KFold
+from cvkit.splitting.rolling import Rolling
 from cvkit.splitting.rseed import RSeed
 
 __version__ = "0.1.0"
@@ -41,8 +44,10 @@ def __getattr__(name: str) -> ModuleType:
 
 __all__ = [
     "BestOf",
+    "Bootstrap",
     "CVResult",
     "CVWarning",
+    "Combined",
     "Comparison",
     "Criterion",
     "Design",
@@ -50,18 +55,29 @@ __all__ = [
     "FoldError",
     "FoldSolver",
     "Folds",
+    "InnerScore",
     "Interval",
+    "KFold",
     "MatrixPlugin",
     "ModelInfo",
+    "NumericResponse",
     "PluginError",
+    "PredictionKind",
     "RSeed",
     "RepeatedResult",
+    "Response",
+    "Rolling",
+    "Scheme",
+    "Selected",
     "Selection",
     "Solution",
+    "SplitScores",
+    "Spread",
     "Stepwise",
     "Term",
     "Training",
     "Transform",
+    "Units",
     "UnsupportedModelError",
     "casewise",
     "compare",
@@ -72,4 +88,5 @@ __all__ = [
     "register",
     "squared_error",
     "unregister",
+    "validate",
 ]

@@ -30,7 +30,7 @@ def test_differences_are_paired_on_identical_folds(models, reps):
 
 def test_best_respects_each_criterions_direction(models):
     found = cvkit.compare(models, criterion=["r2", "rmse", "mse"], seed=2)
-    assert (found.best, found.one_se) == ("large", None)
+    assert (found.best, found.one_se) == ("large", "small")
     assert found.differences.difference["null"] < 0
     by_root, by_square = found["rmse"], found["mse"]
     assert (by_root.best, by_root.one_se) == ("large", "small")

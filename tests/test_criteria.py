@@ -27,7 +27,7 @@ def test_numeric_criteria_pool_the_predictions(fit, data, weights):
         [peer(y, yhat) for peer in peers]
     )
     assert [result[name].adjusted is None for name in names] == [False, True, False, True, True]
-    assert [result[name].se is None for name in names] == [False, True, False, True, True]
+    assert [result[name].se is None for name in names] == [False, True, False, True, False]
 
 
 def test_binary_criteria():

@@ -4,42 +4,72 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from scipy import stats
+from scipy import optimize, stats
 from support import has_note, line
 
 import cvkit
 from cvkit.scoring import nested
 
 
-def test_auto_gives_the_normal_interval_only_where_it_holds():
-    data = line(400)
-    result = cvkit.cv(smf.ols("y ~ x", data).fit(), criterion=["mse", "rmse", "r2"], level=0.9)
-    assert result.confint == pytest.approx(
+def hall(centre, totals, level=0.95):
+    """The corrected interval, by inverting Hall's transformation numerically."""
+    count, skewness = len(totals), stats.skew(totals)
+    se, t = (
+        np.sqrt(count / (count - 1) * np.sum(totals**2)),
+        stats.t.ppf((1 + level) / 2, count - 1),
+    )
+
+    def transformed(mean):
+        w = (centre - mean) / se / np.sqrt(count)
+        return np.sqrt(count) * (
+            w + skewness * w**2 / 3 + skewness**2 * w**3 / 27 + skewness / 6 / count
+        )
+
+    return [
+        optimize.brentq(lambda m, z=z: transformed(m) - z, centre - 99 * se, centre + 99 * se)
+        for z in (t, -t)
+    ]
+
+
+def test_the_default_interval_corrects_for_skewness():
+    fit = smf.ols("y ~ x", line(400)).fit()
+    result = cvkit.cv(fit, criterion=["mse", "rmse"], level=0.9, seed=1)
+    totals = (result.losses - result.value) / 400
+    assert result.confint == pytest.approx(hall(result.adjusted, totals, 0.9))
+    assert result["rmse"].confint == pytest.approx(np.sqrt(hall(result.value, totals, 0.9)))
+    assert "Interval: skew-corrected" in str(result)
+    normal = cvkit.cv(fit, level=0.9, seed=1, interval="normal")
+    assert normal.confint == pytest.approx(
         stats.norm.interval(0.9, result.adjusted, result.losses.sem())
     )
-    assert result["rmse"].confint == pytest.approx(
-        np.sqrt(stats.norm.interval(0.9, result.value, result.se))
-    )
-    assert result["r2"].confint is None
-    assert "Interval: normal" in str(result)
-    for fit, reason in [
-        (smf.ols("y ~ x", data[1:]), "below 400"),
-        (smf.ols("y ~ C(site // 3)", data), "20 rows per"),
-    ]:
-        withheld = cvkit.cv(fit.fit())
-        assert withheld.confint is None
-        assert reason in str(withheld)
-        assert "nested" in str(withheld)
-    assert cvkit.cv(smf.ols("y ~ x", data).fit(), interval=None).confint is None
+    assert cvkit.cv(fit, interval=None).confint is None
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "reason"),
+    [("y ~ x", 399, "below 400"), ("y ~ C(site // 3)", 400, "20 rows per")],
+)
+def test_too_few_rows_get_the_nested_interval_if_it_is_cheap(formula, rows, reason):
+    fit = smf.ols(formula, line(rows)).fit()
+    assert cvkit.cv(fit, seed=1).interval == cvkit.cv(fit, seed=1, interval="nested").interval
+    assert cvkit.cv(fit, k="loo").confint == cvkit.cv(fit, k="loo").confint
+    withheld = cvkit.cv(fit, method="refit")
+    assert withheld.confint is None
+    assert reason in str(withheld)
+    assert "nested" in str(withheld)
 
 
 def test_the_cluster_interval_counts_clusters():
     data = line(80).assign(site=np.repeat(range(8), [2, 3, 5, 6, 9, 12, 18, 25]))
-    result = cvkit.cv(smf.ols("y ~ x", data).fit(), clusters="site")
+    fit = smf.ols("y ~ x", data).fit()
+    result = cvkit.cv(fit, clusters="site")
     totals = (result.losses - result.value).groupby(data.site).sum()
     assert result.value == pytest.approx(result.losses.mean())
     assert result.se == pytest.approx(np.sqrt(8 / 7 * (totals**2).sum()) / 80)
-    assert result.confint == pytest.approx(stats.t.interval(0.95, 7, result.adjusted, result.se))
+    assert result.confint == pytest.approx(hall(result.adjusted, totals / 80))
+    assert cvkit.cv(fit, clusters="site", interval="normal").confint == pytest.approx(
+        stats.t.interval(0.95, 7, result.adjusted, result.se)
+    )
     assert has_note(result, "only 8 clusters")
 
 
@@ -52,7 +82,7 @@ def test_a_few_rows_that_carry_the_loss_are_noted():
 def test_the_nested_interval_matches_its_authors_package(monkeypatch):
     i = np.arange(40)
     data = pd.DataFrame({"x": np.sin(i + 1), "y": 1 + 2 * np.sin(i + 1) + np.cos(3 * (i + 1) ** 2)})
-    monkeypatch.setattr(nested, "nested_partitions", lambda n, setting: np.array([i % 4, i // 10]))
+    monkeypatch.setattr(nested, "nested_partitions", lambda *_: np.array([i % 4, i // 10]))
     interval = cvkit.cv(smf.ols("y ~ x", data).fit(), interval="nested").interval
     assert interval.se == pytest.approx(np.sqrt(3 / 4 * (0.03873044863 - 0.01960688257)), 1e-8)
     assert interval.centre == pytest.approx(
@@ -92,7 +122,7 @@ def test_nested_intervals_for_clusters_and_differences(data, monkeypatch, cluste
         return lambda held: (data.y - smf.ols(formula, data[~held]).fit().predict(data)) ** 2
 
     partitions = np.array([data.site % 3, data.site // 4])
-    monkeypatch.setattr(nested, "nested_partitions", lambda n, setting: partitions)
+    monkeypatch.setattr(nested, "nested_partitions", lambda *_: partitions)
     formulas, units = ["y ~ x", "y ~ z"], data.site if clusters else data.index
     found = cvkit.compare(
         [smf.ols(f, data).fit() for f in formulas], interval="nested", clusters=clusters

@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 from support import dataset
 
 import cvkit
+from cvkit.splitting.rseed import RGenerator
 
 REFERENCE = Path(__file__).parent / "reference"
 CASES = json.loads((REFERENCE / "cases.json").read_text())
@@ -109,9 +110,7 @@ def test_case_from_r(case, method):
 
 @pytest.mark.parametrize("drawn", PERMUTATIONS, ids=lambda each: f"{each['seed']}-{each['n']}")
 def test_rseed_gives_rs_permutation(drawn):
-    order = (
-        cvkit.rseed.RGenerator(cvkit.RSeed(drawn["seed"])).permutation(drawn["n"]) + 1
-    ).tolist()
+    order = (RGenerator(cvkit.RSeed(drawn["seed"])).permutation(drawn["n"]) + 1).tolist()
     if "sample" in drawn:
         assert order == np.ravel(drawn["sample"]).tolist()
     else:

@@ -77,10 +77,12 @@ def test_every_plot_draws_on_the_axes_that_it_is_given(results):
 
 
 def test_a_field_that_does_not_apply_is_none(fit):
-    result = cvkit.cv(fit, criterion="r2")
+    result = cvkit.cv(fit, criterion="median_absolute_error")
     for field in [
         "adjusted",
         "se",
+        "optimism",
+        "instability",
         "confint",
         "probabilities",
         "losses",

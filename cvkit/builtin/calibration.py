@@ -1,9 +1,9 @@
-"""The calibration slope."""
+"""Whether predictions are too extreme, or too high or low on average."""
 
 import numpy as np
 from scipy import special
 
-from cvkit import note
+from cvkit import Criterion, note
 from cvkit.kit import Array, blocks
 
 # An intercept for each fold inflates a logistic slope by about 1.4 / rows, so small folds use the
@@ -31,8 +31,8 @@ def calibration_slope(
     """
     folds = (np.bincount(folds) > 0).cumsum()[folds] - 1
     x, unweighted = logit(yhat) if is_probability else yhat, (weights == weights[0]).all()
+    rates = _fold_means(y, weights, folds)
     if is_probability:
-        rates = _fold_means(y, weights, folds)
         weights = weights * ((rates > 0) & (rates < 1))[folds]  # one class says nothing of slope
     size, x = weights @ x**2, x - _fold_means(x, weights, folds)[folds]
     if not weights @ x**2 > 1e-20 * size:
@@ -101,3 +101,134 @@ def _conditional_moments(y: Array, x: Array, p: Array, folds: Array) -> tuple[fl
         mean += (linear / total).sum()
         variance += (square / total - (linear / total) ** 2).sum()
     return mean, variance
+
+
+def slope_influence(
+    y: Array, yhat: Array, weights: Array, folds: Array, is_probability: bool, value: float
+) -> Array:
+    """Each row's score for the slope, with the folds' intercepts profiled out, over information."""
+    x = logit(yhat) if is_probability else yhat
+    x, rates = x - _fold_means(x, weights, folds)[folds], _fold_means(y, weights, folds)
+    if is_probability:
+        intercepts, varies = logit(rates), ((rates > 0) & (rates < 1))[folds]
+        for _ in range(50):
+            fitted = special.expit((intercepts[folds] + value * x).clip(-30, 30))
+            curvature = fitted * (1 - fitted)
+            step = _fold_means((y - fitted) / curvature, weights * curvature * varies, folds)
+            intercepts += step.clip(-2, 2)
+            if abs(step).max() < 1e-8:
+                break
+        x = varies * (x - _fold_means(x, weights * curvature, folds)[folds])
+    else:
+        fitted, curvature = rates[folds] + value * x, 1.0
+    return x * (y - fitted) / np.average(curvature * x**2, weights=weights)
+
+
+def _logistic_lines(y: Array, x: Array, weights: Array, free_slope: bool) -> tuple[Array, Array]:
+    """The intercept and slope of ``y`` on each row of ``x``, (m, n); NaN where there is no maximum.
+
+    Newton's method starts at perfect calibration. Unless the slope is free, it stays at one.
+    """
+    intercepts, slopes = np.zeros(len(x)), np.ones(len(x))
+    active, total = np.arange(len(x)), weights.sum(axis=1)
+    mean, square = np.vecdot(weights, x) / total, np.vecdot(weights * x, x) / total
+    for _ in range(60):
+        fitted = x * -slopes[active, None]
+        fitted -= intercepts[active, None]
+        np.exp(fitted, out=fitted)
+        fitted += 1
+        np.reciprocal(fitted, out=fitted)
+        residuals = (y - fitted) * weights
+        curvature = fitted * weights
+        curvature *= np.subtract(1, fitted, out=fitted)
+        g0, h00, d1 = residuals.sum(axis=1), curvature.sum(axis=1), np.zeros(len(active))
+        d0 = g0 / h00
+        if free_slope:
+            curvature *= x
+            h01 = curvature.sum(axis=1)
+            d1 = (np.vecdot(residuals, x) - h01 * d0) / (np.vecdot(curvature, x) - h01**2 / h00)
+            d0 = d0 - h01 / h00 * d1
+        # The root mean square change in the logits. Far from the maximum, a long step overshoots.
+        size = np.sqrt(abs(d0**2 + 2 * d0 * d1 * mean[active] + d1**2 * square[active]))
+        intercepts[active] += d0 / np.maximum(size, 1)
+        slopes[active] += d1 / np.maximum(size, 1)
+        going = size > 1e-5  # what remains is about its square
+        if not going.all():
+            active, x, weights = active[going], x[going], weights[going]
+        if not len(active):
+            break
+    intercepts[active] = slopes[active] = np.nan
+    return intercepts, slopes
+
+
+def slope_batch(y: Array, yhat: Array, weights: Array, is_probability: bool) -> Array:
+    x, slopes = logit(yhat) if is_probability else yhat, []
+    for each in weights:
+        centred = x - (np.vecdot(each, x) / each.sum(axis=1))[:, None]
+        weighted = each * centred
+        variation = np.vecdot(weighted, centred)
+        slope = _logistic_lines(y, x, each, True)[1] if is_probability else weighted @ y / variation
+        slopes.append(np.where(variation > 1e-20 * np.vecdot(x, x), slope, np.nan))
+    return np.array(slopes)
+
+
+def calibration_intercept(y: Array, yhat: Array, weights: Array, is_probability: bool) -> Array:
+    """The intercept with the logit of ``yhat`` as an offset; else the mean of ``y - yhat``.
+
+    ``yhat`` and ``weights`` may have leading axes of splits.
+    """
+    if not is_probability:
+        return np.vecdot(weights, y - yhat) / weights.sum(axis=-1)
+    x = np.broadcast_to(logit(yhat), weights.shape).reshape(-1, len(y))
+    return _logistic_lines(y, x, weights.reshape(x.shape), False)[0].reshape(weights.shape[:-1])
+
+
+def intercept_influence(
+    y: Array, yhat: Array, weights: Array, is_probability: bool, value: float
+) -> Array:
+    if not is_probability:
+        return y - yhat
+    fitted = special.expit(logit(yhat) + value)
+    return (y - fitted) / np.average(fitted * (1 - fitted), weights=weights)
+
+
+def oe_ratio(y: Array, yhat: Array, weights: Array) -> Array:
+    """Observed over expected."""
+    return weights @ y / np.vecdot(weights, yhat)
+
+
+def oe_influence(y: Array, yhat: Array, weights: Array, value: float) -> Array:
+    return (y - value * yhat) / np.average(yhat, weights=weights)
+
+
+_NUMBERS = ("numeric", "proportion", "binary")
+CRITERIA = (
+    Criterion(
+        "calibration_slope",
+        score=calibration_slope,
+        better=1.0,
+        responses=_NUMBERS,
+        within_folds=True,
+        influence=slope_influence,
+        of_probabilities=True,
+        batch=slope_batch,
+    ),
+    Criterion(
+        "calibration_intercept",
+        score=calibration_intercept,
+        better=0.0,
+        responses=_NUMBERS,
+        influence=intercept_influence,
+        of_probabilities=True,
+        batch=calibration_intercept,
+    ),
+    Criterion(
+        "oe_ratio",
+        score=oe_ratio,
+        better=1.0,
+        responses=_NUMBERS,
+        influence=oe_influence,
+        of_probabilities=True,
+        batch=oe_ratio,
+    ),
+)

@@ -70,6 +70,15 @@ def unknown_column(name: Any, frame: pd.DataFrame, argument: str) -> ValueError:
     return ValueError(f"{argument} names {name!r}, which is not a column of the data. {advice}")
 
 
+def is_numbers(column: pd.Series) -> bool:
+    """Whether a column holds numbers, be they decimals or objects, and not truth values."""
+    numbers = ("floating", "integer", "mixed-integer-float", "decimal")
+    return (
+        not isinstance(column.dtype, pd.CategoricalDtype)
+        and pd.api.types.infer_dtype(column) in numbers
+    )
+
+
 def as_floats(values: Any) -> Array:
     """Numbers of any numpy, nullable or Arrow type as floats, with NaN where missing."""
     if isinstance(values, pd.Series) and isinstance(values.dtype, np.dtype):

@@ -9,13 +9,12 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from cvkit.common.errors import CVWarning
-from cvkit.contract.folds import Folds
 
 
 class Note(NamedTuple):
     text: str
     warn: bool = False
-    fold: int | None = None
+    fold: Any = None  # its number; once `labelled`, its label
     rows: tuple[int, ...] = ()
     topic: str | None = None  # notes with one topic are merged; by default the text itself
     levels: tuple[str, ...] = ()
@@ -137,19 +136,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def merge(notes: Iterable[Note], splits: Folds, row_labels: Any) -> list[Note]:
-    """One note per topic, naming the folds and rows that it concerns."""
+def labelled(notes: Iterable[Note], labels: Any, suffix: str = "") -> list[Note]:
+    """The notes in the order of their folds, with each fold's label in place of its number."""
+    ordered = sorted(notes, key=lambda each: -1 if each.fold is None else each.fold)
+    return [
+        each if each.fold is None else each._replace(fold=f"{labels[each.fold]}{suffix}")
+        for each in ordered
+    ]
+
+
+def merge(notes: Iterable[Note], row_labels: Any) -> list[Note]:
+    """One note per topic, naming the levels, folds and rows that it concerns."""
     by_topic: dict[str, list[Note]] = {}
     for each in notes:
         by_topic.setdefault(each.topic or each.text, []).append(each)
     merged = []
     for topic, alike in by_topic.items():
-        folds = sorted({each.fold for each in alike if each.fold is not None})
+        folds = list(dict.fromkeys(each.fold for each in alike if each.fold is not None))
         rows = sorted({row for each in alike for row in each.rows})
         levels = list(dict.fromkeys(level for each in alike for level in each.levels))
         named = {
             "level": levels,
-            "fold": splits.labels[folds] if folds else [],
+            "fold": folds,
             "row": row_labels[rows] if rows else [],
         }
         places = [

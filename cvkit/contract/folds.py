@@ -1,20 +1,34 @@
 """Splits of rows into training and test sets. They know nothing about models."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from cvkit.common.arrays import Array
+from cvkit.common.arrays import Array, Lazy
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class Windows(Lazy[Array]):
+    """Training sets that are runs of one ordering: set ``j`` is ``order[starts[j]:stops[j]]``."""
+
+    def __init__(self, order: Array, starts: Array, stops: Array) -> None:
+        self.order, self.starts, self.stops = order, starts, stops
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def item(self, place: int) -> Array:
+        return np.sort(self.order[self.starts[place] : self.stops[place]])
+
+    def take(self, places: Array | slice) -> "Windows":
+        return Windows(self.order, self.starts[places], self.stops[places])
+
+
 class Folds:
     """Splits of ``n`` rows. It reads as a sequence of arrays of test positions.
 
-    Splits may overlap and need not cover every row.
+    Splits may overlap and need not cover every row. Do not change one after it is made.
 
     Attributes:
         n: The number of rows.
@@ -24,11 +38,17 @@ class Folds:
         names: A label for each split; by default its number, from zero.
     """
 
-    n: int
-    rows: Array
-    bounds: Array
-    trains: tuple[Array, ...] | None = None
-    names: pd.Index | None = field(default=None, kw_only=True)
+    def __init__(
+        self,
+        n: int,
+        rows: Array,
+        bounds: Array,
+        trains: Sequence[Array] | None = None,
+        *,
+        names: pd.Index | None = None,
+    ) -> None:
+        self.n, self.rows, self.bounds, self.names = n, rows, bounds, names
+        self.trains = None if trains is None else Lazy.of(trains)
 
     @classmethod
     def from_codes(cls, codes: Array, names: pd.Index | None = None) -> "Folds":
@@ -36,35 +56,53 @@ class Folds:
         sizes = np.bincount(codes)
         # A stable sort of narrow integers is a radix sort.
         narrow = codes.astype(np.min_scalar_type(len(sizes)), copy=False)
-        return cls(len(codes), narrow.argsort(kind="stable"), _bounds(sizes), names=names)
+        return Folds(len(codes), narrow.argsort(kind="stable"), _bounds(sizes), names=names)
 
     @classmethod
     def from_tests(
-        cls, n: int, tests: Sequence[Array], trains: Sequence[Array] | None = None
+        cls,
+        n: int,
+        tests: Sequence[Array],
+        trains: Sequence[Array] | Callable[[int], Array] | None = None,
+        *,
+        names: pd.Index | None = None,
     ) -> "Folds":
-        """Splits from their test positions and, optionally, their training positions."""
+        """Splits from their test positions and, optionally, their training positions.
+
+        ``trains`` may be a function of a split's number. It is then called when a split is
+        needed, so that the training sets are never all in memory.
+        """
         rows = np.concatenate([np.sort(test) for test in tests]).astype(np.intp, copy=False)
         sizes = np.array([len(test) for test in tests])
-        return cls(n, rows, _bounds(sizes), None if trains is None else tuple(trains))
+        trains = Lazy(trains, range(len(tests))) if callable(trains) else trains
+        return Folds(n, rows, _bounds(sizes), trains, names=names)
+
+    @staticmethod
+    def resampled(n: int, count: int, train: Callable[[int], Array]) -> "Folds":
+        """Splits that train on ``train(j)``, which may repeat rows, and test all the others.
+
+        Results keep each row's mean over the splits that left it out.
+        """
+        return Resamples(n, Lazy(train, range(count)))
 
     @classmethod
     def leave_one_out(cls, n: int) -> "Folds":
         """One split for each row."""
         bounds = np.arange(n + 1)
-        return cls(n, bounds[:-1], bounds)
+        return Folds(n, bounds[:-1], bounds)
 
     @classmethod
     def of_repeats(cls, repeats: Sequence["Folds"]) -> "Folds":
         """The splits of several partitions, one partition after another."""
         if len(repeats) == 1:
             return repeats[0]
-        names = [f"{j} of repeat {r}" for r, each in enumerate(repeats) for j in range(len(each))]
-        return cls(
-            repeats[0].n,
-            np.concatenate([each.rows for each in repeats]),
-            _bounds(np.concatenate([each.sizes for each in repeats])),
-            names=pd.Index(names, dtype=object),
-        )
+        trains = None
+        if any(each.trains is not None for each in repeats):
+            splits = [(each, split) for each in repeats for split in range(len(each))]
+            trains = Lazy(_train_of, splits)
+        rows = np.concatenate([each.rows for each in repeats])
+        sizes = np.concatenate([each.sizes for each in repeats])
+        return Folds(repeats[0].n, rows, _bounds(sizes), trains)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -86,6 +124,8 @@ class Folds:
             np.array_equal(np.sort(self.train(split)), np.sort(other.train(split)))
             for split in range(len(self))
         )
+
+    __hash__ = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"Folds({len(self):,} splits of {self.n:,} rows)"
@@ -109,14 +149,19 @@ class Folds:
         if stop - start == len(self):
             return self
         bounds = self.bounds[start : stop + 1]
-        trains = None if self.trains is None else self.trains[start:stop]
+        trains = None if self.trains is None else self.trains.take(slice(start, stop))
         rows = self.rows[bounds[0] : bounds[-1]]
         return Folds(self.n, rows, bounds - bounds[0], trains, names=self.labels[start:stop])
 
     def take(self, splits: Array) -> "Folds":
         """Some of the splits."""
-        trains = None if self.trains is None else [self.trains[split] for split in splits]
+        trains = None if self.trains is None else self.trains.take(splits)
         return Folds.from_tests(self.n, [self.test(split) for split in splits], trains)
+
+    def placed(self, positions: Array, n: int) -> "Folds":
+        """The same splits in a frame of ``n`` rows, of which ours are at rising ``positions``."""
+        trains = None if self.trains is None else Lazy(positions.take, self.trains)
+        return Folds(n, positions[self.rows], self.bounds.copy(), trains, names=self.names)
 
     @cached_property
     def labels(self) -> pd.Index:
@@ -151,10 +196,19 @@ class Folds:
         tested[self.rows] = True
         return bool(tested.all())
 
-    @property
+    @cached_property
     def repeats_rows(self) -> bool:
         """Whether some training set holds a row twice, as in a bootstrap."""
-        return any(len(np.unique(train)) < len(train) for train in self.trains or ())
+        if self.trains is None or isinstance(self.trains, Windows):
+            return False
+        return any(np.bincount(train).max() > 1 for train in self.trains)
+
+    @cached_property
+    def counts(self) -> Array:
+        """(splits, n): how often each split trains on each row. Ask it only of a batch."""
+        if self.trains is None:
+            return self.training_mask(slice(0, self.n))
+        return np.array([np.bincount(train, minlength=self.n) for train in self.trains], float)
 
     @cached_property
     def row_order(self) -> Array:
@@ -192,6 +246,30 @@ class Folds:
         values[owner, offset] = 0
         return values
 
+    def weigh(self, values: Array, block: slice, splits: Array | None = None) -> Array:
+        """Multiply, in place, each split's entries by how often it trains on their rows.
+
+        It takes the arguments of `zero_held`, and is the same where no row is repeated.
+        """
+        if self.trains is None:
+            return self.zero_held(values, block, splits)
+        every = splits is None or len(splits) == len(self)
+        counts = self.counts[:, block] if every else self.counts[splits, block]
+        values *= counts.reshape(counts.shape + (1,) * (values.ndim - 2))
+        return values
+
+    def training_sums(self, values: Array) -> Array:
+        """Add up ``values``, one for each of the ``n`` rows, over each split's training rows."""
+        trains = self.trains
+        if trains is None:
+            return values.sum(axis=0) - self.sums(values[self.rows])
+        if isinstance(trains, Windows):
+            first = trains.starts.min()
+            running = values[trains.order[first : trains.stops.max()]].cumsum(axis=0)
+            running = np.concatenate([np.zeros_like(running[:1]), running])
+            return running[trains.stops - first] - running[trains.starts - first]
+        return np.tensordot(self.counts, values, 1)
+
     def training_mask(self, block: slice, splits: Array | None = None) -> Array:
         """Ones and zeros, (splits, rows of the block): whether the split trains on the row."""
         count = len(self) if splits is None else len(splits)
@@ -206,6 +284,58 @@ class Folds:
         totals = np.zeros((len(self), *values.shape[1:]))
         np.add.at(totals, self.owner, values)
         return totals
+
+
+class Resamples(Folds):
+    """Splits that test whichever rows they do not train on. Nothing is drawn until it is needed."""
+
+    trains: Lazy[Array]
+    repeats_rows, is_partition = True, False
+
+    def __init__(self, n: int, trains: Lazy[Array], names: pd.Index | None = None) -> None:
+        self.n, self.trains, self.names = n, trains, names
+
+    def __len__(self) -> int:
+        return len(self.trains)
+
+    def train(self, split: int) -> Array:
+        return np.sort(self.trains[split])
+
+    def test(self, split: int) -> Array:
+        return self._others(self.trains[split])
+
+    @cached_property
+    def rows(self) -> Array:  # type: ignore[override]
+        return (self.counts == 0).nonzero()[1]
+
+    @cached_property
+    def bounds(self) -> Array:  # type: ignore[override]
+        return _bounds((self.counts == 0).sum(axis=1))
+
+    @property
+    def held(self) -> Folds:
+        return Folds(self.n, self.rows, self.bounds)
+
+    def batch(self, splits: slice) -> Folds:
+        return Resamples(self.n, self.trains.take(splits), self.labels[splits])
+
+    def placed(self, positions: Array, n: int) -> Folds:
+        return self if n == self.n else _PlacedResamples(self, positions, n)
+
+
+class _PlacedResamples(Resamples):
+    """Resamples in a frame that also has rows which they neither train on nor test."""
+
+    def __init__(self, resamples: Resamples, positions: Array, n: int) -> None:
+        super().__init__(n, Lazy(positions.take, resamples.trains), resamples.names)
+        self._resamples, self._positions = resamples, positions
+
+    def test(self, split: int) -> Array:
+        return self._positions[self._resamples.test(split)]
+
+
+def _train_of(split: tuple[Folds, int]) -> Array:
+    return split[0].train(split[1])
 
 
 def _bounds(sizes: Array) -> Array:

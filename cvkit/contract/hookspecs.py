@@ -16,7 +16,12 @@ from pandas import DataFrame
 
 from cvkit.common.arrays import Array
 from cvkit.contract.criteria import Criterion
-from cvkit.contract.protocols import Design, Estimates, FoldSolver, Kind, ModelInfo, NewGroups
+from cvkit.contract.description import Estimates, ModelInfo, NewGroups
+from cvkit.contract.design import Design
+from cvkit.contract.kinds import PredictionKind
+from cvkit.contract.response import Response
+from cvkit.contract.scheme import Scheme
+from cvkit.contract.solver import FoldSolver
 
 hookspec = pluggy.HookspecMarker("cvkit")
 hookimpl = pluggy.HookimplMarker("cvkit")
@@ -24,22 +29,24 @@ hookimpl = pluggy.HookimplMarker("cvkit")
 
 @hookspec(firstresult=True)
 def cvkit_describe(
-    model: Any, data: DataFrame | None, response: str | None, reserved: tuple[str, ...]
+    model: Any, data: DataFrame | None, response: Any, reserved: tuple[str, ...]
 ) -> ModelInfo | None:
     """Claim ``model`` by describing it, or return None.
 
     Called on every plugin, in tiers: ``tryfirst``, plain, then ``trylast``. It is the only hook
     that needs a type guard, and the guard should import nothing heavy. ``data`` and
     ``response`` are what the user passed, if anything. ``reserved`` names the columns given as
-    ``clusters``, ``folds`` or ``weights``, which a model must not adopt as predictors.
+    ``clusters``, ``folds``, ``stratify`` or ``weights``, which a model must not adopt as
+    predictors.
     """
 
 
 @hookspec(firstresult=True)
-def cvkit_response(model: Any, data: DataFrame) -> ArrayLike:
+def cvkit_response(model: Any, data: DataFrame) -> ArrayLike | Response:
     """Return the response of each row, on the scale of the predictions.
 
-    Called once, with all rows. A model with ``classes`` returns labels.
+    Called once, with all rows. A model with ``classes`` returns labels. Anything other than one
+    number or label for each row is a `Response` of the plugin's own.
     """
 
 
@@ -51,6 +58,8 @@ def cvkit_refit(
     columns: tuple[str, ...] | None,
     edited: tuple[str, ...],
     clusters: Array | None,
+    copies: Array | None,
+    coefficients: Array | None,
 ) -> Any:
     """Fit ``formula`` to ``data`` with the settings of ``model``.
 
@@ -60,6 +69,11 @@ def cvkit_refit(
     among the columns of your `cvkit_design`. ``clusters`` numbers each row's cluster, if the
     user gave any, for a model that tunes itself on inner folds. If the fit has a method
     ``unwrap()``, users get what that returns as ``result.model``.
+
+    Where a cluster was drawn more than once, ``copies`` says which copy each row is in, from
+    zero, and each copy is a group of its own. If the hook does not name ``copies``, the core
+    gives the copies new labels in ``data``. ``coefficients`` is None unless a step has already
+    estimated them, for the design's columns; then estimate only what else predictions need.
     """
 
 
@@ -67,16 +81,15 @@ def cvkit_refit(
 def cvkit_predict(
     model: Any,
     data: DataFrame,
-    kind: Kind,
+    kind: PredictionKind,
     random_effects: bool,
     new_groups: NewGroups,
     edited: tuple[str, ...],
 ) -> ArrayLike:
     """Predict each row of ``data`` from the fit ``model``.
 
-    ``kind`` is one of ``ModelInfo.kinds``: the ``"mean"``; a ``"probability"`` for each class;
-    the ``"log_density"`` or the unit ``"deviance"`` of the row's response. Only those last two
-    may read the response, and no prediction may depend on another row. A mixed model uses the
+    ``kind`` is one of ``ModelInfo.kinds``. Only a kind that ``reads_response`` may do so, and no
+    prediction may depend on another row. A mixed model uses the
     estimated effects of groups it has seen if ``random_effects`` is true; ``new_groups`` says
     what stands in for an effect that is not used.
     """
@@ -118,9 +131,30 @@ def cvkit_fold_solver(
 
 
 @hookspec
-def cvkit_criteria() -> Mapping[str, Criterion]:
-    """Return criteria by name. Called on every plugin, once."""
+def cvkit_criteria() -> Mapping[str, Criterion | Callable[[float], Criterion]]:
+    """Return criteria by name. Called on every plugin, once.
+
+    Under a name such as ``"pinball@q"``, give a function that makes the criterion from the
+    number which the user writes after the ``@``.
+    """
     return {}
+
+
+@hookspec
+def cvkit_schemes() -> Mapping[str, Callable[[], Scheme]]:
+    """Return, by name, what makes a scheme when called with no arguments.
+
+    Called on every plugin, once.
+    """
+    return {}
+
+
+@hookspec(firstresult=True)
+def cvkit_read_response(response: Any, data: DataFrame) -> Response | None:
+    """Read a ``response=`` that is not one column, such as a pair of names, or return None.
+
+    Called on every plugin, when the model is a function of the training rows.
+    """
 
 
 @hookspec(firstresult=True)

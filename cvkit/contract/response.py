@@ -1,177 +1,224 @@
-"""The response, and how one kind of prediction follows from another."""
+"""What is predicted, and how one kind of prediction follows from another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from cvkit.common.arrays import Array, Rows
-from cvkit.common.errors import PluginError
-from cvkit.common.frames import as_floats
-from cvkit.contract.criteria import ResponseType
 from cvkit.contract.folds import Folds
-from cvkit.contract.protocols import FoldSolver, Kind, ModelInfo, Solution
+from cvkit.contract.kinds import (
+    DEVIANCE,
+    LABEL,
+    LOG_DENSITY,
+    MEAN,
+    PROBABILITY,
+    SCORE,
+    PredictionKind,
+)
+
+_TIE = 1e-9  # between probabilities: rounding error must not break a tie
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The response of each row: numbers, or the numbers of its ``classes``."""
+    """The response of each row. A plugin subclasses it, and returns one from `cvkit_response`.
 
-    name: str
+    A subclass is a frozen dataclass. It must give its `types`, and usually its `main_kind` and
+    `criterion`.
+
+    Attributes:
+        values: Numbers, with a row for each row of the data, and any number of columns.
+        name: What a summary calls it.
+    """
+
     values: Array
-    classes: pd.Index | None
-    kinds: tuple[Kind, ...]  # what the model itself can predict
-    swapped: bool = False  # whether the model takes its two classes the other way round
-    is_probability: bool | None = None
-    trials: Array | None = None
+    name: str = "the response"
 
-    @classmethod
-    def of(cls, raw: Any, info: ModelInfo) -> "Response":
-        """From what `cvkit_response` returned."""
-        name = str(info.response or getattr(raw, "name", None) or "the response")
-        if np.shape(raw) != (len(info.data),):
-            raise PluginError(
-                f"cvkit_response returned shape {np.shape(raw)} for {len(info.data)} rows. "
-                "It must return one value for each row."
-            )
-        classes = None if info.classes is None else pd.Index(list(info.classes))
-        swapped = classes is not None and len(classes) == 2 and _is_reversed(classes, info)
-        if classes is not None:
-            classes = classes[::-1] if swapped else classes
-            values = classes.get_indexer(np.asarray(raw, dtype=object)).astype(float)
-            values[values < 0] = np.nan
-        else:
-            try:
-                values = as_floats(raw).copy()
-            except (TypeError, ValueError):
-                raise ValueError(
-                    f"The response {name!r} is not numeric, and the model declares no classes. "
-                    "Code it as numbers."
-                ) from None
-        if not np.isfinite(values).all():
-            raise ValueError(
-                f"The response {name!r} is missing or infinite in "
-                f"{(~np.isfinite(values)).sum()} rows, which cannot be scored. Drop those rows."
-            )
-        values.flags.writeable = False
-        kinds = ("probability",) if classes is not None and len(classes) > 2 else info.kinds
-        is_probability = True if classes is not None else info.predicts_probability
-        return cls(name, values, classes, kinds, swapped, is_probability, info.trials)
+    @property
+    def types(self) -> tuple[str, ...]:
+        """What `Criterion.responses` may call it, the most specific first."""
+        raise NotImplementedError(f"{type(self).__name__} must define the property types.")
 
-    def oriented(self, kind: Kind, predicted: Array) -> Array:
-        """A model's own predictions, with the second of `classes` as the event."""
-        if not self.swapped or kind in ("log_density", "deviance"):
-            return predicted
-        if kind == "probability":
-            return predicted[..., ::-1]
-        return 1 - predicted if kind == "mean" else -predicted
+    @property
+    def description(self) -> str:
+        """What it holds, to follow "which has" in an error."""
+        return f"the type {self.types[0]!r}"
+
+    @property
+    def criterion(self) -> str:
+        """The name of the default criterion."""
+        return "mse"
+
+    @property
+    def main_kind(self) -> PredictionKind:
+        """The kind of prediction that a result's ``predictions`` shows."""
+        return MEAN
+
+    @property
+    def classes(self) -> pd.Index | None:
+        """The labels that `values` numbers, if any."""
+        return None
+
+    def take(self, rows: Rows) -> Self:
+        """The response of some rows."""
+        return replace(self, values=self.values[rows])
+
+    def observed(self, kind: PredictionKind) -> Array:
+        """What a criterion that reads predictions of this kind takes as ``y``."""
+        return self.values
+
+    def weights(self, kind: PredictionKind) -> Array | None:
+        """Weights that such a criterion must give the rows, as for censoring."""
+        return None
+
+    def strata(self) -> Array:
+        """What ``stratify=True`` spreads evenly: a number for each row."""
+        return self.values if self.values.ndim == 1 else self.values[:, -1]
+
+    def matches(self, other: "Response", any_coding: bool) -> bool:
+        """Whether scores against the two mean the same; with ``any_coding``, up to labels."""
+        if self.types != other.types or self.values.shape != other.values.shape:
+            return False
+        ours, theirs = self.values, other.values
+        return np.array_equal(ours, theirs) or np.allclose(ours, theirs, rtol=1e-9, atol=0)
+
+    def sources(self, kind: PredictionKind) -> tuple[PredictionKind, ...]:
+        """The kinds from which `derive` can make ``kind``, the best first."""
+        return (kind,)
+
+    def derive(
+        self, kind: PredictionKind, source: PredictionKind, predicted: Array, rows: Rows
+    ) -> Array:
+        """Predictions of ``kind`` from those of another. They may have a leading axis of splits."""
+        raise NotImplementedError(f"{type(self).__name__} lists sources, so it must define derive.")
+
+    def recoded(self, kind: PredictionKind, predicted: Array, other: "Response") -> Array:
+        """Predictions made for ``other``, which `matches` this response, in this one's coding."""
+        return predicted
+
+    def baseline(self, folds: Folds, frequencies: Array) -> tuple[PredictionKind, Array] | None:
+        """What a model with no predictors gives in each split, and the kind of that."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class NumericResponse(Response):
+    """One number for each row. Zeros and ones also count as two classes."""
 
     @cached_property
-    def type(self) -> ResponseType:
-        if self.classes is not None:
-            return "classes" if len(self.classes) > 2 else "binary"
+    def types(self) -> tuple[str, ...]:
         if any(part.min() < 0 or part.max() > 1 for part in (self.values[:16], self.values)):
-            return "numeric"
-        return "binary" if (self.values == self.values.round()).all() else "proportion"
+            return ("numeric",)
+        return ("binary",) if (self.values == self.values.round()).all() else ("proportion",)
+
+    @property
+    def description(self) -> str:
+        known = {
+            "numeric": "numbers outside 0 to 1",
+            "proportion": "values between 0 and 1",
+            "binary": "two classes",
+            "classes": "three or more classes",
+        }
+        return known.get(self.types[0]) or super().description
 
     @cached_property
     def codes(self) -> Array:
+        """Each row's class number."""
         return self.values.astype(np.intp)
 
     @property
     def labels(self) -> Array:
         """The response as the user knows it."""
-        return self.values if self.classes is None else self.classes.to_numpy()[self.codes]
+        return self.values
 
     @property
-    def _by_class(self) -> bool:
-        return self.classes is not None and "probability" in self.kinds
+    def _is_discrete(self) -> bool:
+        return "binary" in self.types or "classes" in self.types
 
-    def source(self, kind: Kind) -> Kind | None:
-        """The kind to ask the model for in order to get ``kind``, if any will do."""
-        if kind in self.kinds:
-            return kind
-        if self._by_class:
-            return "probability"
-        return "mean" if self.type == "binary" or kind == "score" else None
+    def observed(self, kind: PredictionKind) -> Array:
+        return self.codes if kind in (PROBABILITY, LABEL) else self.values
 
-    def observed(self, kind: Kind, rows: Rows) -> Array:
-        """What a criterion that reads predictions of this kind takes as ``y``."""
-        if kind == "probability":
-            return self.codes[rows]
-        if self.classes is not None and self.type == "classes":
-            return self.classes.to_numpy()[self.codes[rows]]
-        return self.values[rows]
+    def matches(self, other: Response, any_coding: bool) -> bool:
+        if any_coding and self._is_discrete and self.types == other.types:
+            return np.array_equal(pd.factorize(self.values)[0], pd.factorize(other.values)[0])
+        return super().matches(other, any_coding)
 
-    def derive(self, kind: Kind, predicted: Array, rows: Rows) -> Array:
-        """Predictions of ``kind`` from those of its `source`. A leading axis of folds may stay."""
-        if kind in self.kinds:
-            return predicted
-        if kind == "score":
-            return self.derive("mean", predicted, rows)
-        probabilities = predicted if self._by_class else np.stack([1 - predicted, predicted], -1)
-        if kind == "probability":
-            return probabilities
-        if kind == "mean":
-            if self.classes is None or self.type == "binary":
-                return probabilities[..., -1]
-            return self.classes.to_numpy()[most_probable(probabilities)]
-        own = probabilities[..., np.arange(probabilities.shape[-2]), self.codes[rows]]
+    def sources(self, kind: PredictionKind) -> tuple[PredictionKind, ...]:
+        if not self._is_discrete:
+            return (SCORE, MEAN) if kind == SCORE else (kind,)
+        if kind in (MEAN, SCORE):
+            return kind, MEAN, PROBABILITY, LABEL
+        if kind in (PROBABILITY, LABEL, LOG_DENSITY, DEVIANCE):
+            return kind, PROBABILITY, MEAN
+        return (kind,)
+
+    def derive(
+        self, kind: PredictionKind, source: PredictionKind, predicted: Array, rows: Rows
+    ) -> Array:
+        if kind in (MEAN, SCORE):
+            return predicted[..., -1] if source == PROBABILITY else predicted
+        if kind == LABEL:
+            return predicted > 0.5 + _TIE if source == MEAN else most_probable(predicted)
+        table = predicted if source == PROBABILITY else np.stack([1 - predicted, predicted], -1)
+        if kind == PROBABILITY:
+            return table
+        of_outcome = table[..., np.arange(table.shape[-2]), self.codes[rows]]
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(own) * (1 if kind == "log_density" else -2)
+            return np.log(of_outcome) * (1 if kind == LOG_DENSITY else -2)
 
-    def reordered(self, kind: Kind, predicted: Array, other: "Response") -> Array:
-        """Predictions for the same response as ``other`` codes it, in this one's coding."""
-        if (
-            other is self
-            or kind not in ("mean", "probability")
-            or np.allclose(self.values, other.values)
-        ):
+    def recoded(self, kind: PredictionKind, predicted: Array, other: Response) -> Array:
+        if other is self or kind.reads_response or np.allclose(self.values, other.values):
             return predicted
-        if kind == "mean":
+        if kind in (MEAN, SCORE):
             return 1 - predicted
-        moves = np.zeros((predicted.shape[-1], 2 if self.classes is None else len(self.classes)))
-        moves[other.codes, self.codes] = 1
-        return predicted @ moves
+        ours = np.empty(self.codes.max() + 1, dtype=np.intp)  # our number for each of its classes
+        ours[other.values.astype(np.intp)] = self.codes
+        return ours[predicted.astype(np.intp)] if kind == LABEL else predicted[..., ours.argsort()]
+
+    def baseline(self, folds: Folds, frequencies: Array) -> tuple[PredictionKind, Array]:
+        totals = folds.training_sums(np.column_stack([self.values * frequencies, frequencies]))
+        return MEAN, totals[:, 0] / totals[:, 1]
 
 
-def _is_reversed(classes: pd.Index, info: ModelInfo) -> bool:
-    """Whether two classes are against their column's categorical order, or else sorted order."""
-    column = info.data.get(info.response) if info.response is not None else None
-    if isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
-        first, second = column.cat.categories.get_indexer(classes)
-        if min(first, second) >= 0:
-            return bool(first > second)
-    try:
-        return bool(classes[0] > classes[1])
-    except TypeError:  # labels of mixed types have no order
-        return False
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassResponse(NumericResponse):
+    """`values` numbers the labels in ``levels``. With two, the event is the second."""
 
+    levels: pd.Index
 
-class Reoriented(FoldSolver):
-    """A fast path whose model takes the first class for the event."""
+    @cached_property
+    def types(self) -> tuple[str, ...]:
+        return ("classes",) if len(self.levels) > 2 else ("binary",)
 
-    def __init__(self, solver: FoldSolver, response: Response) -> None:
-        self._solver, self._response = solver, response
-        self.method, self.coefficient_names = solver.method, solver.coefficient_names
-        self.refits, self.closed_form = solver.refits, solver.closed_form
+    @property
+    def criterion(self) -> str:
+        return "bayes_rule" if len(self.levels) > 2 else "mse"
 
-    def solve(self, folds: Folds) -> Solution:
-        solution, oriented = self._solver.solve(folds), self._response.oriented
-        held_out = solution.held_out
-        return solution._replace(
-            predict=lambda kind, block: oriented(kind, solution.predict(kind, block)),
-            held_out=None if held_out is None else lambda kind: oriented(kind, held_out(kind)),
-        )
+    @property
+    def classes(self) -> pd.Index:
+        return self.levels
 
-    def batch_size(self, folds: Folds) -> int:
-        return self._solver.batch_size(folds)
+    @property
+    def labels(self) -> Array:
+        return self.levels.to_numpy()[self.codes]
 
-    def fitted(self, kind: Kind) -> Array | None:
-        values = self._solver.fitted(kind)
-        return None if values is None else self._response.oriented(kind, values)
+    def observed(self, kind: PredictionKind) -> Array:
+        return self.labels if kind == MEAN and len(self.levels) > 2 else super().observed(kind)
+
+    def derive(
+        self, kind: PredictionKind, source: PredictionKind, predicted: Array, rows: Rows
+    ) -> Array:
+        if kind == MEAN and len(self.levels) > 2:  # classes have no mean, so a label stands in
+            codes = predicted.astype(np.intp) if source == LABEL else most_probable(predicted)
+            return self.levels.to_numpy()[codes]
+        return super().derive(kind, source, predicted, rows)
+
+    def baseline(self, folds: Folds, frequencies: Array) -> tuple[PredictionKind, Array]:
+        totals = folds.training_sums(np.eye(len(self.levels))[self.codes] * frequencies[:, None])
+        return PROBABILITY, totals / totals.sum(axis=1, keepdims=True)
 
 
 def most_probable(probabilities: Array) -> Array:
@@ -179,6 +226,6 @@ def most_probable(probabilities: Array) -> Array:
     best = np.zeros(probabilities.shape[:-1], dtype=np.intp)
     highest = probabilities[..., 0]
     for column in range(1, probabilities.shape[-1]):  # far quicker than argmax along a short axis
-        best[probabilities[..., column] > highest + 1e-9] = column
+        best[probabilities[..., column] > highest + _TIE] = column
         highest = np.maximum(highest, probabilities[..., column])
     return best

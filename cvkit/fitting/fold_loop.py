@@ -1,55 +1,92 @@
 """The one fold loop: hand batches of splits to a solver, and refit those that it declines."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cvkit.common.arrays import Array, blocks
+from cvkit.common.arrays import Array, Lazy, blocks
 from cvkit.common.errors import FoldError, PluginError
 from cvkit.common.notes import collecting, is_filtered
-from cvkit.contract.criteria import squared_error
-from cvkit.contract.folds import Folds
-from cvkit.contract.protocols import FoldSolver, Kind, Solution
-from cvkit.fitting.held_out import Outcome
+from cvkit.contract.folds import Folds, Resamples, Windows
+from cvkit.contract.kinds import Kind, PredictionKind
+from cvkit.contract.solver import FoldSolver, Solution
+from cvkit.fitting.held_out import HeldOut, RowTotals
+from cvkit.fitting.on_rows import ModelOnRows
 from cvkit.fitting.parallel import Workers
+from cvkit.fitting.refitting import Procedure, Refitter
+from cvkit.fitting.solvers import fast_solver
+from cvkit.scoring import rescoring
 from cvkit.scoring.scorer import Scorer
+
+_MOST_CELLS = 2**19  # splits times rows, where a batch needs that whole table several times over
 
 
 @dataclass(frozen=True)
-class Job:
+class FoldLoop:
     """What to do with each batch. It is all that a worker needs.
 
     Attributes:
-        solver: The fast path, or the refitter.
-        refitter: For the splits that ``solver`` declines; None if ``solver`` is the last resort.
-        kinds: The kinds of held-out prediction wanted.
-        adjusted: The criteria whose all-rows loss is wanted for each split.
-        shares: Each row's share of the score's weight, or None if they are equal.
+        fast: The fast path, if there is one.
+        refitter: For the splits that it cannot take or declines.
+        kinds: The kinds of held-out prediction wanted. The first is the main one.
+        scorers: The criteria that `HeldOut.scores` has room for.
+        adjusted: The places of those whose mean loss on all rows the bias adjustment needs.
+        rescored: By place, the parts of the rows on which a scheme needs each split's score.
+        fitted: For resamples, the full fit's predictions of the main kind.
         coefficients: Whether to keep each split's coefficients.
     """
 
-    solver: FoldSolver
+    fast: FoldSolver | None
     refitter: FoldSolver | None
     kinds: tuple[Kind, ...]
-    adjusted: tuple[Scorer, ...] = ()
-    shares: Array | None = None
+    scorers: tuple[Scorer, ...] = ()
+    adjusted: tuple[int, ...] = ()
+    rescored: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    fitted: Array | None = None
     coefficients: bool = False
 
-    def run(self, folds: Folds, workers: Workers = Workers()) -> Outcome:  # noqa: B008
-        """Solve every split. The batches do not depend on who solves them."""
-        size = self.solver.batch_size(folds)
-        size = -(-len(folds) // -(-len(folds) // size))  # as even as may be
-        batches = [folds.batch(splits) for splits in blocks(len(folds), 1, size)]
-        parts = []
-        for part in workers.map(self, batches):
-            parts.append(part)
-            if workers.progress is not None:
-                workers.progress.advance(len(part.all_rows))
-        return Outcome.joined(parts)
+    @classmethod
+    def of(
+        cls, whole: ModelOnRows, kinds: tuple[Kind, ...], procedure: Procedure | None = None
+    ) -> "FoldLoop":
+        """The loop that gives held-out predictions and nothing more."""
+        fast = fast_solver(whole) if procedure is None else None
+        return cls(fast, Refitter(whole, procedure), kinds)
 
-    def __call__(self, batch: Folds) -> Outcome:
+    def solver(self, folds: Folds) -> FoldSolver:
+        """The fast path if it can take these splits, and otherwise the refitter."""
+        if self.fast is not None and (self.fast.takes_counts or not folds.repeats_rows):
+            return self.fast
+        assert self.refitter is not None
+        return self.refitter
+
+    def run(self, folds: Folds, workers: Workers = Workers()) -> HeldOut:
+        """Solve every split. The batches do not depend on who solves them."""
+        loop = self if self.solver(folds) is self.fast else replace(self, fast=None)
+        count = math.ceil(len(folds) / loop._batch_size(folds))
+        slices = list(blocks(len(folds), 1, math.ceil(len(folds) / count)))  # as even as may be
+
+        def solved() -> Iterator[HeldOut]:
+            for part in workers.map(loop, Lazy(folds.batch, slices)):
+                if workers.progress is not None:
+                    workers.progress.advance(len(part.scores))
+                yield part
+
+        return HeldOut.joined(solved())
+
+    def _batch_size(self, folds: Folds) -> int:
+        solver, most = self.solver(folds), max(1, _MOST_CELLS // folds.n)
+        if folds.trains is None or (isinstance(folds.trains, Windows) and solver.takes_counts):
+            size = solver.batch_size(folds)
+            return min(size, most) if self.rescored else size
+        # Sizing all the splits could take their rows times their number.
+        return min(solver.batch_size(folds.batch(slice(most))), most)
+
+    def __call__(self, batch: Folds) -> HeldOut:
         try:
-            outcome, declined = self._attempt(batch)
+            held_out, declined = self._attempt(batch)
         except Exception as error:
             if len(batch) > 1 or isinstance(error, PluginError):
                 raise
@@ -59,63 +96,92 @@ class Job:
                 "cause, simplify the model, or use more folds so that each trains on more rows."
             ) from error
         for split in declined.nonzero()[0].tolist():
-            if self.refitter is None:
+            if self.fast is None or self.refitter is None:
                 raise FoldError(
                     f"Fold {batch.labels[split]} gave missing predictions (NaN). Check that the "
                     "model can predict every held-out row, without its response."
                 )
-            refit = replace(self, solver=self.refitter, refitter=None)
-            tests = slice(*batch.bounds[split : split + 2])
-            outcome.patch(split, tests, refit(batch.batch(slice(split, split + 1))))
-        return outcome
+            refit = replace(self, fast=None)(batch.batch(slice(split, split + 1)))
+            held_out.patch(split, batch, refit)
+        return held_out
 
-    def _attempt(self, batch: Folds) -> tuple[Outcome, Array]:
+    def _attempt(self, batch: Folds) -> tuple[HeldOut, Array]:
+        solver = self.fast or self.refitter
+        assert solver is not None
+        scores = np.full((len(batch), len(self.scorers), len(rescoring.PARTS)), np.nan)
+        found = HeldOut({}, scores, np.zeros(len(batch), dtype=bool))
         with collecting(is_filtered()) as notes:
-            solution = self.solver.solve(batch)
+            solution = solver.solve(batch)
             declined = np.zeros(len(batch), dtype=bool)
             if solution.declined is not None:
                 declined |= solution.declined
             # A declined split may hold any numbers, and a criterion's NaN is reported later.
             with np.errstate(all="ignore"):
-                all_rows = self._all_rows(solution, batch)  # first, as a solver may reuse them
-                held = {kind: held_out(solution, batch, kind) for kind in self.kinds}
-                outcome = Outcome(held, all_rows)
+                if self.adjusted:  # first, as a solver may reuse these predictions
+                    adjusted = [self.scorers[at] for at in self.adjusted]
+                    scores[:, self.adjusted, 0] = rescoring.mean_losses(solution, batch, adjusted)
+                if self.rescored or isinstance(batch, Resamples):
+                    self._rescore(solution, batch, found, declined)
+                if not isinstance(batch, Resamples):
+                    found.predictions = {k: held_out(solution, batch, k) for k in self.kinds}
                 if self.coefficients and solution.coefficients is not None:
-                    outcome.add_coefficients(self.solver.coefficient_names, solution.coefficients())
-        for values in held.values():
+                    found.add_coefficients(solver.coefficient_names, solution.coefficients())
+        for values in found.predictions.values():
             if (missing := np.isnan(values)).any():
                 declined[batch.owner[missing.reshape(len(values), -1).any(axis=1)]] = True
         if len(batch) == 1:
             notes = [each._replace(fold=0) for each in notes]
-        outcome.notes = [each for each in notes if each.fold is None or not declined[each.fold]]
-        outcome.selections = list(solution.selections or ())
-        return outcome, declined
+        found.notes = [each for each in notes if each.fold is None or not declined[each.fold]]
+        found.selections = list(solution.selections or ())
+        return found, declined
 
-    def _all_rows(self, solution: Solution, batch: Folds) -> Array:
-        """Each split's mean loss over all rows, a block of rows at a time."""
-        means = np.zeros((len(batch), len(self.adjusted)))
-        by_kind: dict[Kind, list[tuple[int, Scorer]]] = {}
-        for column, scorer in enumerate(self.adjusted):
-            if solution.squared_error is not None and is_squared_error(scorer):
-                means[:, column] = solution.squared_error(self.shares)
-            else:
-                by_kind.setdefault(scorer.kind, []).append((column, scorer))
-        for kind, scorers in by_kind.items():
-            for block in blocks(batch.n, min(len(batch), 2**10)):
-                predicted = solution.predict(kind, block)
-                for column, scorer in scorers:
-                    losses = scorer.losses(predicted, block, len(batch))
-                    if self.shares is None:
-                        means[:, column] += losses.sum(axis=1) / batch.n
-                    else:
-                        counted = self.shares[block] > 0
-                        means[:, column] += losses[:, counted] @ self.shares[block][counted]
-        return means
+    def _rescore(self, solution: Solution, batch: Folds, found: HeldOut, declined: Array) -> None:
+        """Score each split's predictions of all rows; for resamples, also total them by row."""
+        every = slice(0, batch.n)
+        predicted = {kind: np.asarray(solution.predict(kind, every), float) for kind in self.kinds}
+        for values in predicted.values():
+            declined |= np.isnan(values).reshape(len(batch), -1).any(axis=1)
+        if declined.any():  # their numbers are ignored, but must not upset a criterion
+            predicted = {kind: values[~declined] for kind, values in predicted.items()}
+        counts, sound = batch.counts[~declined], np.flatnonzero(~declined)
+        losses = {
+            at: scorer.losses(predicted[scorer.source], every, len(sound)) if len(sound) else counts
+            for at, scorer in enumerate(self.scorers)
+            if scorer.casewise
+        }
+        weights = {parts: rescoring.part_counts(counts, parts) for _, parts in self.rescored}
+        for at, parts in self.rescored if len(sound) else ():
+            scorer, places = self.scorers[at], [rescoring.PARTS.index(part) for part in parts]
+            scores = rescoring.part_scores(
+                scorer, predicted[scorer.source], losses.get(at), weights[parts]
+            )
+            found.scores[sound[:, None], at, places] = scores.T
+        if isinstance(batch, Resamples):
+            found.totals = _row_totals(counts == 0, predicted, losses, self.fitted)
 
 
-def is_squared_error(scorer: Scorer) -> bool:
-    """Whether `Solution.squared_error` gives this criterion's all-rows loss."""
-    return scorer.criterion.loss is squared_error and scorer.kind == "mean"
+def _row_totals(
+    left_out: Array, predicted: dict[Kind, Array], losses: dict[int, Array], fitted: Array | None
+) -> RowTotals:
+    def total(values: Array) -> Array:
+        return np.where(left_out.T, values.T, 0).T.sum(axis=0)
+
+    def last(values: Array) -> Array:
+        is_last = left_out & (left_out[::-1].cumsum(axis=0)[::-1] == 1)
+        return np.where(is_last, values, 0).sum(axis=0)
+
+    kind, main = next(iter(predicted.items()))
+    drift = np.zeros(left_out.shape[1])
+    if fitted is not None:
+        distances = abs(main - fitted) if PredictionKind.of(kind).mixing else main != fitted
+        # Of several classes' probabilities, half the total change is what moved between them.
+        drift = distances.sum(axis=0) if main.ndim == 2 else distances.sum(axis=(0, 2)) / 2
+    return RowTotals(
+        left_out.sum(axis=0),
+        {k: total(v) if PredictionKind.of(k).mixing else last(v) for k, v in predicted.items()},
+        {at: total(values) for at, values in losses.items()},
+        drift,
+    )
 
 
 def held_out(solution: Solution, batch: Folds, kind: Kind) -> Array:

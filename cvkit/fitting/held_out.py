@@ -1,15 +1,16 @@
 """What the fold loop brings back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from cvkit.common.arrays import Array
 from cvkit.common.notes import Note
-from cvkit.contract.protocols import Kind, Selection
+from cvkit.contract.design import Selection
+from cvkit.contract.folds import Folds
+from cvkit.contract.kinds import Kind, PredictionKind
 
 
 class Coefficients(NamedTuple):
@@ -20,55 +21,130 @@ class Coefficients(NamedTuple):
     values: Array
 
 
+class RowTotals(NamedTuple):
+    """What is kept of resamples, whose predictions would be too many: totals for each row.
+
+    Attributes:
+        left_out: How many resamples left the row out.
+        predictions: By kind, their total. Of a kind that cannot be averaged, it is the last one.
+        losses: By criterion's place, their total loss.
+        drift: The total over all resamples of the distance from the full fit's prediction.
+    """
+
+    left_out: Array
+    predictions: dict[Kind, Array]
+    losses: dict[int, Array]
+    drift: Array
+
+    def plus(self, other: "RowTotals") -> "RowTotals":
+        predictions = {
+            kind: ours + other.predictions[kind]
+            if PredictionKind.of(kind).mixing
+            else np.where(other.left_out > 0, other.predictions[kind], ours)
+            for kind, ours in self.predictions.items()
+        }
+        losses = {at: ours + other.losses[at] for at, ours in self.losses.items()}
+        return RowTotals(
+            self.left_out + other.left_out, predictions, losses, self.drift + other.drift
+        )
+
+    @property
+    def rows(self) -> Array:
+        """The rows that some resample left out."""
+        return self.left_out.nonzero()[0]
+
+    def mean(self, totals: Array) -> Array:
+        """From totals for all rows, the means of `rows`."""
+        return (totals[self.rows].T / self.left_out[self.rows]).T
+
+
 @dataclass(eq=False)
-class Outcome:
+class HeldOut:
     """The results of ``m`` splits.
 
     Attributes:
-        predictions: By kind, one for each entry of ``folds.rows``.
-        all_rows: (m, criteria): each split's mean loss over all rows.
+        predictions: By kind, one for each entry of ``folds.rows``; none for resamples.
+        scores: (m, criteria, 3): on all rows, training rows and left-out rows; NaN unless asked.
+        refitted: (m,): whether the fast path declined the split.
         coefficients: Where pieces overlap, the later one holds.
-        refitted: How many splits the solver declined.
     """
 
     predictions: dict[Kind, Array]
-    all_rows: Array
+    scores: Array
+    refitted: Array
+    totals: RowTotals | None = None
     coefficients: list[Coefficients] = field(default_factory=list)
     selections: list[Selection] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    refitted: int = 0
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
-        """The outcomes of consecutive batches, as one."""
+    def joined(cls, batches: Iterable["HeldOut"]) -> "HeldOut":
+        """The results of consecutive batches, as one."""
+        parts, totals = [], None
+        for part in batches:
+            if part.totals is not None:  # added up at once, to keep memory flat
+                totals, part.totals = (
+                    part.totals if totals is None else totals.plus(part.totals),
+                    None,
+                )
+            parts.append(part)
         if len(parts) == 1:
+            parts[0].totals = totals
             return parts[0]
         whole = cls(
             {
                 k: np.concatenate([part.predictions[k] for part in parts])
                 for k in parts[0].predictions
             },
-            np.concatenate([part.all_rows for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.refitted for part in parts]),
+            totals,
         )
         first = 0
         for part in parts:
             whole._absorb(part, first)
-            first += len(part.all_rows)
+            first += len(part.scores)
         return whole
 
-    def patch(self, split: int, tests: slice, refit: "Outcome") -> None:
-        """Put one split's refit in place of what the solver gave for it."""
+    def by_repeat(self, repeats: Sequence[Folds]) -> Iterator["HeldOut"]:
+        """The results of each of several sets of splits that were run as one."""
+        if len(repeats) == 1:
+            yield self
+            return
+        names, table = self.coefficient_array()
+        split = entry = 0
+        for folds in repeats:
+            splits, entries = (
+                slice(split, split + len(folds)),
+                slice(entry, entry + len(folds.rows)),
+            )
+            yield HeldOut(
+                {kind: values[entries] for kind, values in self.predictions.items()},
+                self.scores[splits],
+                self.refitted[splits],
+                coefficients=[Coefficients(0, names, table[splits])] if names else [],
+                selections=self.selections[splits],
+                notes=[
+                    each if each.fold is None else each._replace(fold=each.fold - split)
+                    for each in self.notes
+                    if each.fold is None or split <= each.fold < splits.stop
+                ],
+            )
+            split, entry = splits.stop, entries.stop
+
+    def patch(self, split: int, batch: Folds, refit: "HeldOut") -> None:
+        """Put one split's refit in place of what the fast path gave for it."""
         for kind, values in refit.predictions.items():
-            self.predictions[kind][tests] = values
-        self.all_rows[split] = refit.all_rows[0]
-        self.refitted += 1
+            self.predictions[kind][batch.bounds[split] : batch.bounds[split + 1]] = values
+        if self.totals is not None and refit.totals is not None:
+            self.totals = self.totals.plus(refit.totals)
+        self.scores[split], self.refitted[split] = refit.scores[0], True
         self._absorb(refit, split)
 
-    def _absorb(self, part: "Outcome", first: int) -> None:
+    def _absorb(self, part: "HeldOut", first: int) -> None:
         self.coefficients += [each._replace(first=each.first + first) for each in part.coefficients]
         self.notes += [n if n.fold is None else n._replace(fold=n.fold + first) for n in part.notes]
         self.selections += part.selections
-        self.refitted += part.refitted
 
     def add_coefficients(self, names: Sequence[str], found: Array | Sequence[Mapping]) -> None:
         """Record what `Solution.coefficients` returned."""
@@ -79,19 +155,13 @@ class Outcome:
             values = np.array([list(each.values())], dtype=float)
             self.coefficients.append(Coefficients(split, tuple(each), values))
 
-    def coefficient_table(self, leading: Sequence[str] = ()) -> pd.DataFrame | None:
-        """A row for each split, with NaN where it lacks a coefficient.
-
-        The names in ``leading`` come first, whether or not any split has them.
-        """
+    def coefficient_array(self) -> tuple[list[str], Array]:
+        """The coefficients' names, and a row for each split, with NaN where it lacks one."""
         names = dict.fromkeys(name for each in self.coefficients for name in each.names)
-        if not names:
-            return None
-        ordered = dict.fromkeys(leading) | names
-        place = {name: column for column, name in enumerate(ordered)}
-        table = np.full((len(self.all_rows), len(place)), np.nan)
+        place = {name: column for column, name in enumerate(names)}
+        table = np.full((len(self.scores), len(place)), np.nan)
         for first, own, values in self.coefficients:
             rows = table[first : first + len(values)]
             rows[:] = np.nan
             rows[:, [place[name] for name in own]] = values
-        return pd.DataFrame(table, columns=list(ordered), copy=False)
+        return list(names), table

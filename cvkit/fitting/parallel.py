@@ -54,7 +54,7 @@ def _in_parallel(
     chunks = [tasks[part] for part in blocks(len(tasks), 16 * count, len(tasks))]
     for attempts_left in reversed(range(_ATTEMPTS)):
         parcel = np.frombuffer(pickled, dtype=np.uint8)
-        calls = [joblib.delayed(_work)(token, parcel, chunk) for chunk in chunks]
+        calls = [joblib.delayed(_work)(token, parcel, list(chunk)) for chunk in chunks]
         try:
             with _blas().limit(limits=1):
                 parallel = joblib.Parallel(

@@ -10,7 +10,7 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import Sample, as_floats, unknown_column
 from cvkit.common.notes import collecting, listing, note
-from cvkit.contract.protocols import Term
+from cvkit.contract.design import Term
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import Column, State, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout

@@ -137,7 +137,7 @@ def _expanded(text: str, formula: str) -> tuple[tuple[str, ...], bool]:
         return factor.expr if _is_single_term(factor.expr) else f"{{{factor.expr}}}"
 
     try:
-        names = [":".join(map(spelled, term.factors)) for term in formulaic.Formula(text)]  # type: ignore[attr-defined]
+        names = [":".join(map(spelled, term.factors)) for term in formulaic.Formula(text)]
     except formulaic.errors.FormulaicError as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"The formula {formula!r} cannot be read: {cause}") from error

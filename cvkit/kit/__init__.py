@@ -2,19 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cvkit.common.arrays import Array, Rows, blocks
-from cvkit.common.frames import Sample, as_floats, as_frame, locate, unknown_column
+from cvkit.common.arrays import Array, Rows, blocks, copies_apart
+from cvkit.common.frames import Sample, as_floats, as_frame, is_numbers, locate, unknown_column
 from cvkit.common.notes import collecting, counted, listing
 from cvkit.contract.criteria import name_of
-from cvkit.contract.protocols import ColumnSearch, Effects, Kind, NewGroups
+from cvkit.contract.description import Effects, NewGroups
+from cvkit.contract.design import ColumnSearch
+from cvkit.contract.kinds import Kind, at_quantiles
 from cvkit.contract.response import most_probable
 from cvkit.formulas.predictors import Predictors
 from cvkit.formulas.syntax import Formula, factors_of, names_in, parse, split
 from cvkit.kit.statsmodels_fits import STOPPED_SHORT, StatsmodelsFit
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
+from cvkit.matrix.iterated import IteratedSolver, Preconditioner
 from cvkit.matrix.model import MatrixModel
-from cvkit.models.claimed import Subject
+from cvkit.models.claimed import ClaimedModel
+from cvkit.models.registry import read_response
 from cvkit.numerics.basis import (
     Basis,
     inflation,
@@ -30,9 +34,12 @@ from cvkit.numerics.products import (
     fold_grams,
     gram,
     own_products,
+    pair_products,
     squared_norms,
     take_rows,
 )
+
+Subject = ClaimedModel
 
 if TYPE_CHECKING:
     from cvkit.matrix.families import Family
@@ -50,6 +57,7 @@ __all__ = [
     "STOPPED_SHORT",
     "Array",
     "Basis",
+    "ClaimedModel",
     "ColumnSearch",
     "Downdates",
     "Effects",
@@ -58,11 +66,13 @@ __all__ = [
     "Family",
     "FoldRows",
     "Formula",
+    "IteratedSolver",
     "Kind",
     "MatrixFit",
     "MatrixModel",
     "NewGroups",
     "Optimum",
+    "Preconditioner",
     "Predictors",
     "Rows",
     "Sample",
@@ -72,13 +82,16 @@ __all__ = [
     "as_floats",
     "as_frame",
     "as_run",
+    "at_quantiles",
     "blocks",
     "collecting",
+    "copies_apart",
     "counted",
     "factors_of",
     "fold_grams",
     "gram",
     "inflation",
+    "is_numbers",
     "largest_growth",
     "listing",
     "locate",
@@ -88,7 +101,9 @@ __all__ = [
     "name_of",
     "names_in",
     "own_products",
+    "pair_products",
     "parse",
+    "read_response",
     "solve_symmetric",
     "solve_together",
     "split",

@@ -11,7 +11,7 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import Sample, as_floats, as_frame, by_position, locate
 from cvkit.common.notes import note
-from cvkit.contract.protocols import ModelInfo
+from cvkit.contract.description import ModelInfo
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import unwrapped
 from cvkit.formulas.predictors import Predictors, edited_error
@@ -64,6 +64,8 @@ class StatsmodelsFit(NamedTuple):
             )
         exog = model.exog if exog is None else exog
         exog = np.empty((len(model.endog), 0)) if exog is None else np.asarray(exog, dtype=float)
+        if exog.size <= 2**16:  # a result may work out more later, after the user has edited it
+            exog = exog.copy(order="K")
         if names is None:  # some classes add other parameters' names to exog_names
             names = getattr(model.data.orig_exog, "columns", None)
             names = model.exog_names[: exog.shape[1]] if names is None else names

@@ -17,7 +17,7 @@ _HARMLESS = frozenset(
     maxfun fhess_p avextol start_direc m pgtol factr approx_grad loglike_and_score iprint
     niter niter_success T stepsize interval minimizer seed rng min_method eps xrtol xatol fatol
     maxfev maxcor maxls adaptive c1 c2 hess_inv0 initial_simplex direc finite_diff_rel_step
-    initial_trust_radius max_trust_radius eta verbose barrier_tol rhobeg
+    initial_trust_radius max_trust_radius eta verbose barrier_tol rhobeg jac hess
     """.split()  # noqa: SIM905
 )
 _LASSO = frozenset(
@@ -32,6 +32,7 @@ def refuse_lost_settings(result: Any, repeats_lasso: bool) -> None:
     penalised = (
         kind == "RegularizedResults"
         or getattr(inner, "method", None) == "elastic_net"
+        or (kind == "GEEResults" and not hasattr(inner, "first_dep_update"))
         or (kind == "MixedLMResults" and not hasattr(inner, "freepat"))
         or (kind.startswith("L1") and not repeats_lasso)
     )

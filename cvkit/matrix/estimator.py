@@ -10,7 +10,10 @@ import pandas as pd
 
 from cvkit.common.arrays import Array, Rows
 from cvkit.common.frames import as_floats
-from cvkit.contract.protocols import ColumnSearch, Design, Effects, FoldSolver, Kind
+from cvkit.contract.description import Effects
+from cvkit.contract.design import ColumnSearch, Design
+from cvkit.contract.kinds import Kind
+from cvkit.contract.solver import FoldSolver
 from cvkit.numerics.basis import Basis
 
 
@@ -74,6 +77,11 @@ class Estimator(ABC):
         family = self.measures.get("deviance")
         return None if family is None else family == "Binomial"
 
+    @property
+    def glm_family(self) -> Any:
+        """For `Design.family`: the `Family`, if this is a plain generalised linear model."""
+        return None
+
     @abstractmethod
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         """Fit ``basis.matrix``. The answer must not depend on ``start``, which only saves time."""
@@ -89,6 +97,14 @@ class Estimator(ABC):
     def with_response(self, y: Array) -> Self:
         """The same estimator for a transformed response."""
         return replace(self, cases={**self.cases, "y": y})
+
+    def with_copies(self, copies: Array, clusters: Array) -> Self:
+        """The same estimator when ``clusters`` were drawn with replacement.
+
+        ``copies`` says which copy of its cluster each row is in. A model with groups gives each
+        copy its own, by `copies_apart`.
+        """
+        return self
 
     def linear(self, X: Array, estimate: Estimate) -> Array:
         """The linear predictor, with any offset."""

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
@@ -61,7 +61,8 @@ class Family:
             (families.Poisson, links.Log): LogLinear,
         }
         key = (type(family), type(family.link))
-        return (quick.get(key, Family) if _is_known(family) else Family)(family)
+        ordinary = _is_known(family) and not _is_other_cdf(family.link)
+        return (quick.get(key, Family) if ordinary else Family)(family)
 
     @property
     def measures(self) -> dict[str, str]:
@@ -105,7 +106,12 @@ class Family:
         """The derivative of the log-likelihood. ``eta`` may be overwritten."""
         mean = self.mean(eta)
         score = (y - mean) * self.slope(eta, mean) / self.variance(mean)
-        return score if self.allows(mean).all() else np.where(self.allows(mean), score, np.nan)
+        sound = self.allows(mean)
+        if self.binomial:  # a probability that rounds to the wrong end would lose its pull
+            sound &= ((mean > _TINY) | (y == 0)) & ((mean < 1 - _TINY) | (y == 1))
+        elif getattr(self.native.link, "power", None) == 0.5:  # other peaks lie beyond zero
+            sound &= eta >= 0
+        return score if sound.all() else np.where(sound, score, np.nan)
 
     def allows(self, mean: Array) -> Array:
         """Which means the distribution can have."""
@@ -172,6 +178,31 @@ class Family:
             )
         y, flat, dispersion = (each.ravel() for each in np.broadcast_arrays(y, mean, dispersion))
         return self.native.loglike_obs(y, flat, var_weights=1 / dispersion).reshape(mean.shape)
+
+    @property
+    def has_quantiles(self) -> bool:
+        """Whether `quantile` knows this distribution."""
+        return self.has_density and type(self.native).__name__ in set(_FAMILIES) - {"Tweedie"}
+
+    def quantile(self, q: float, eta: Array, dispersion: Any, trials: Any) -> Array:
+        """The quantile at ``q`` of the distribution whose density is `log_density`."""
+        from scipy import stats
+
+        mean = self.mean(eta)
+        match type(self.native).__name__:
+            case "Gaussian":
+                return mean + np.sqrt(dispersion) * special.ndtri(q)
+            case "Gamma":
+                return special.gammaincinv(1 / dispersion, q) * mean * dispersion
+            case "InverseGaussian":
+                return stats.invgauss.ppf(q, mean * dispersion) / dispersion
+            case "NegativeBinomial":
+                return stats.nbinom.ppf(
+                    q, 1 / self.native.alpha, 1 / (1 + self.native.alpha * mean)
+                )
+            case "Poisson":
+                return stats.poisson.ppf(q, trials * mean) / trials
+        return stats.binom.ppf(q, np.round(trials), mean) / trials
 
 
 class Logistic(Family):
@@ -272,10 +303,15 @@ def _is_known(family: Any) -> bool:
     )
 
 
+def _is_other_cdf(link: Any) -> bool:
+    """Whether it inverts a distribution that is not the normal, as even ``Probit(dbn=)`` may."""
+    return isinstance(link, links.CDFLink) and type(link.dbn) is not type(stats.norm)
+
+
 def _is_concave(family: Any) -> bool:
     link, name = family.link, type(family).__name__
     if name == "Binomial":
-        return isinstance(link, links.Probit) or not isinstance(link, links.CDFLink)
+        return not _is_other_cdf(link)
     if name == "NegativeBinomial":
         return isinstance(link, links.Log)
     if not isinstance(link, links.Log | links.Power):

@@ -11,7 +11,8 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats, as_frame, is_positional, unknown_column
 from cvkit.common.notes import note
-from cvkit.contract.protocols import Effects, Estimates, Kind
+from cvkit.contract.description import Effects, Estimates
+from cvkit.contract.kinds import Kind, PredictionKind
 from cvkit.formulas.predictors import Predictors, States
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.models.levels import Levels, average_over_levels
@@ -46,6 +47,8 @@ class MatrixFit:
         on_basis: The estimate, on ``basis.matrix``.
         whole: The design of all rows under ``states``, unless columns were edited.
         standalone: Whether every frame that the hooks pass holds rows from elsewhere.
+        origin: The `MatrixModel` that made it.
+        is_given: Whether a step, and not the estimator, chose its coefficients.
     """
 
     specification: Specification
@@ -57,6 +60,8 @@ class MatrixFit:
     on_basis: Estimate
     whole: Array | None
     standalone: bool = False
+    origin: Any = None
+    is_given: bool = False
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -111,12 +116,19 @@ class MatrixFit:
     def _predict_new(
         self, frame: pd.DataFrame, kind: Kind, effects: Effects, per_row: Mapping[str, Any]
     ) -> Array:
-        predictors, response = self.specification.predictors, self.specification.response
+        response = self.specification.response
         estimator = self.specification.estimator.for_new(frame, **per_row)
-        if kind in ("log_density", "deviance"):
+        if PredictionKind.of(kind).reads_response:
             if response not in frame.columns:
                 raise unknown_column(response, frame, "The fit's response")
             estimator = estimator.with_response(as_floats(frame[response]))
+        return self.predict_cases(frame, estimator, kind, effects)
+
+    def predict_cases(
+        self, frame: pd.DataFrame, estimator: Estimator, kind: Kind, effects: Effects
+    ) -> Array:
+        """Predict rows from elsewhere, whose offsets and the like are ``estimator``'s cases."""
+        predictors = self.specification.predictors
         X = predictors.assemble(predictors.values(frame, self.states, new=True), len(frame))
         return self._predict(X, estimator, kind, effects, None, frame, new=True)
 
@@ -131,7 +143,12 @@ class MatrixFit:
             return self.predict_rows(None if every else frame.index.to_numpy(), kind, effects)
         predictors, positions = self.specification.predictors, frame.index.to_numpy()
         X = predictors.assemble(predictors.values(frame, self.states), len(frame))
-        estimator = self.specification.estimator.take(positions)
+        estimator, response = (
+            self.specification.estimator.take(positions),
+            self.specification.response,
+        )
+        if response in edited and PredictionKind.of(kind).reads_response:
+            estimator = estimator.with_response(as_floats(frame[response]))
         return self._predict(X, estimator, kind, effects, positions, frame)
 
     def predict_rows(self, positions: Array | None, kind: Kind, effects: Effects) -> Array:
@@ -152,22 +169,27 @@ class MatrixFit:
         frame: pd.DataFrame | None = None,
         new: bool = False,
     ) -> Array:
+        """The estimator's predictions, mended for the rows that training did not determine.
+
+        A row with a level that training lacked gets the average over the levels seen. Any other
+        row outside the training design's row space keeps its least-norm prediction, with a note.
+        """
         with np.errstate(all="ignore"):
             values = estimator.predict(X, self.estimate, kind, effects)
         if self.basis.null is None and not new:
             return values
-        odd: Any = np.isnan(values).reshape(len(X), -1).any(axis=1)
+        doubtful: Any = np.isnan(values).reshape(len(X), -1).any(axis=1)
         if self.basis.null is not None:
-            odd |= outside_row_space(X, self.basis.null, self.basis.scales)
-        if not odd.any():
+            doubtful |= outside_row_space(X, self.basis.null, self.basis.scales)
+        if not doubtful.any():
             return values
 
-        predictors, odd = self.specification.predictors, odd.nonzero()[0]
-        where = odd if positions is None else positions[odd]
-        frame = predictors.sample.data.take(where) if frame is None else frame.take(odd)
+        predictors, doubtful = self.specification.predictors, doubtful.nonzero()[0]
+        where = doubtful if positions is None else positions[doubtful]
+        frame = predictors.sample.data.take(where) if frame is None else frame.take(doubtful)
         absent = np.any([each.absent for each in self._levels(frame, new).values()], axis=0)
-        absent = np.broadcast_to(absent, len(odd))
-        undetermined = ~absent & ~np.isnan(X[odd]).any(axis=1)
+        absent = np.broadcast_to(absent, len(doubtful))
+        undetermined = ~absent & ~np.isnan(X[doubtful]).any(axis=1)
         if undetermined.any() and not self.standalone:
             note(
                 "Some held-out rows combine values that no training row does, such as an empty "
@@ -177,17 +199,18 @@ class MatrixFit:
                 rows=[] if new else where[undetermined].tolist(),
             )
         if absent.any():
-            frame, odd = frame[absent], odd[absent]
-            factors, estimator = predictors.values(frame, self.states, new), estimator.take(odd)
+            frame, doubtful = frame[absent], doubtful[absent]
+            factors, estimator = (
+                predictors.values(frame, self.states, new),
+                estimator.take(doubtful),
+            )
 
             def at_levels(rows: Array, codes: dict[str, Array]) -> Array:
                 X = predictors.assemble({c: v[rows] for c, v in factors.items()} | codes, len(rows))
                 return estimator.take(rows).predict(X, self.estimate, kind, effects)
 
             named = where[:0] if new else where[absent]
-            values[odd] = average_over_levels(
-                self._levels(frame, new), named, at_levels, kind == "log_density"
-            )
+            values[doubtful] = average_over_levels(self._levels(frame, new), named, at_levels, kind)
         return values
 
     def _levels(self, frame: pd.DataFrame, new: bool) -> dict[str, Levels]:
@@ -214,6 +237,8 @@ class MatrixFit:
 
     @cached_property
     def _native(self) -> Any:
+        if self.is_given:  # the library's fit would have other coefficients
+            return None
         X = pd.DataFrame(self.X, self._index, list(self.specification.predictors.names))
         y = pd.Series(self.estimator.y, self._index, name=self.specification.response)
         native = self.estimator.native(X, y, self.estimate)

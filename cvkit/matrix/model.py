@@ -1,22 +1,26 @@
 """The template of a matrix model: it refits any rows, formula or columns."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvkit.common.arrays import Array
-from cvkit.common.frames import as_floats
+from cvkit.common.frames import as_floats, locate
 from cvkit.common.notes import collecting, listing, note
-from cvkit.contract.folds import Folds
-from cvkit.contract.protocols import Design, Effects, FoldSolver, Kind, ModelInfo, Solution
+from cvkit.contract.description import Effects, ModelInfo
+from cvkit.contract.design import Design
+from cvkit.contract.solver import FoldSolver
 from cvkit.formulas import syntax
 from cvkit.formulas.predictors import Predictors, States
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
+from cvkit.matrix.new_rows import describe_on_rows
+from cvkit.matrix.refitter import ArrayRefitter
 from cvkit.numerics.basis import Basis
 from cvkit.numerics.products import gram, take_rows
 
@@ -37,11 +41,15 @@ class MatrixModel:
     ) -> None:
         self.specification, self._start, self._gram = specification, start, gram
         self.predictors, self.estimator = specification[:2]
+        self._adapt: Callable[[Estimator], Estimator] | None = None
+        self._described: dict[str, Any] = {"name": "a selected model"}
 
     def describe(self, name: str, **fields: Any) -> ModelInfo:
         """The description that has this template. ``fields`` add to it, or override it."""
         specification, sample = self.specification, self.predictors.sample
-        info = ModelInfo(
+        lasting = fields.keys() & {"criterion", "independent", "groups"}
+        self._described = {"name": name} | {key: fields[key] for key in lasting}
+        own: dict[str, Any] = dict(  # noqa: C408
             data=sample.data,
             source=sample.source,
             rows=sample.rows,
@@ -59,8 +67,34 @@ class MatrixModel:
             template=self,
             baseline=None if self.estimator.without_predictors() is None else self._baseline,
             standalone=None if self._start is None else self._standalone,
+            on_rows=lambda frame, response: describe_on_rows(info, frame, response),
         )
-        return replace(info, **fields)
+        info: ModelInfo = ModelInfo(**own | fields)
+        return info
+
+    def describe_fit(self, fit: MatrixFit, data: pd.DataFrame | None) -> ModelInfo:
+        """The description of one of this model's own fits, such as a selection's."""
+        sample, fields = fit.specification.predictors.sample, dict(self._described)
+        if data is not None:
+            places = locate(sample.source.index, data, sample.rows)
+            fields |= {
+                "source": data,
+                "rows": places if sample.rows is None else places[sample.rows],
+            }
+        template = type(self)(fit.specification, fit.estimate)
+
+        def prepare() -> ModelInfo:
+            if fit.is_given or fit.rows is not None or fit.whole is None:
+                raise ValueError(
+                    "A step chose this fit's coefficients, rows or transformations, so fitting its "
+                    "formula again would give another model. Cross-validate the original fit "
+                    "with select=, or score this one on new rows with cvkit.validate."
+                )
+            return info
+
+        standalone = partial(replace, fit, standalone=True)
+        info: ModelInfo = template.describe(standalone=standalone, prepare=prepare, **fields)
+        return info
 
     def response(self, data: pd.DataFrame) -> Array:
         y, classes = self.estimator.y, self.specification.classes
@@ -75,7 +109,7 @@ class MatrixModel:
         start = self._start
         if start is not None:
             start = start._replace(coefficients=basis.from_design(start.coefficients))
-        return _fitted(self.specification, None, states, self.estimator, X, basis, start, X)
+        return self._fitted(self.specification, None, states, self.estimator, X, basis, start, X)
 
     def _basis(self, X: Array, estimator: Estimator, gram: Array | None = None) -> Basis:
         basis = Basis.of(X, estimator.weights, gram)
@@ -141,6 +175,7 @@ class MatrixModel:
     ) -> tuple[States, Array | None, Array, Estimator]:
         """What is learned from some rows, the design of all rows and of those, and their cases."""
         estimator = self.estimator if rows is None else self.estimator.take(rows)
+        estimator = estimator if self._adapt is None else self._adapt(estimator)
         if edited and frame is not None:
             predictors.check_editable(edited)
             if self.specification.response in edited:
@@ -174,6 +209,40 @@ class MatrixModel:
         """What `cvkit_refit` returns."""
         return self.fit_rows(self._positions(data), self._variant(formula, columns), data, edited)
 
+    def adapting(self, adapt: Callable[[Estimator], Estimator]) -> "MatrixModel":
+        """The same model, whose estimator is changed so once it has its training rows."""
+        self.full  # noqa: B018  (made first, so that the copy shares it)
+        other = copy.copy(self)
+        other._adapt = adapt
+        return other
+
+    def with_coefficients(
+        self,
+        data: pd.DataFrame,
+        formula: str | None,
+        columns: tuple[str, ...] | None,
+        edited: tuple[str, ...],
+        coefficients: Array,
+    ) -> MatrixFit:
+        """The fit to these rows whose coefficients a step has already estimated."""
+        specification, rows = self._variant(formula, columns), self._positions(data)
+        states, whole, X, estimator = self._arrays(specification.predictors, rows, data, edited)
+        unused = np.empty((0, 0))
+        basis = Basis(X, unused, unused, np.ones(X.shape[1]))
+        estimate = estimator.completed(X, Estimate(coefficients))
+        return MatrixFit(
+            specification,
+            rows,
+            states,
+            estimator,
+            X,
+            basis,
+            estimate,
+            whole,
+            origin=self,
+            is_given=True,
+        )
+
     def fit_rows(
         self,
         rows: Array | None,
@@ -194,7 +263,7 @@ class MatrixModel:
             or specification.response in edited
             or estimator.least_squares
         ):
-            return _fitted(specification, rows, states, estimator, X, basis, None, whole)
+            return self._fitted(specification, rows, states, estimator, X, basis, None, whole)
         if own and not self.predictors.learned:
             start = start._replace(coefficients=basis.from_design(start.coefficients))
         else:  # other columns: start from the nearest that they come to the full fit
@@ -202,7 +271,7 @@ class MatrixModel:
             weighted = target if estimator.weights is None else (target.T * estimator.weights).T
             nearest = basis.whitener @ (basis.whitener.T @ (basis.matrix.T @ weighted))
             start = start._replace(coefficients=nearest)
-        return _fitted(specification, rows, states, estimator, X, basis, start, whole)
+        return self._fitted(specification, rows, states, estimator, X, basis, start, whole)
 
     def _gram_of(self, rows: Array) -> Array | None:
         """For a wide design, the total less the other rows' share, if that keeps its digits."""
@@ -240,6 +309,8 @@ class MatrixModel:
             nested=predictors.nested,
             search=self._search if self._has_likelihood else None,
             positions=rows,
+            offset=estimator.cases.get("offset"),
+            family=estimator.glm_family,
         )
 
     @cached_property
@@ -261,7 +332,7 @@ class MatrixModel:
                 if fast is not None:
                     fast.coefficient_names = fit.estimator.parameter_names(self.predictors.names)
                     return fast
-        return ArrayRefitter(self, rows, effects)
+        return ArrayRefitter(self.fit_rows, rows, effects)
 
     def reconcile(
         self,
@@ -285,7 +356,7 @@ class MatrixModel:
             with collecting():
                 basis = self._basis(X, self.estimator)
                 start = given._replace(coefficients=basis.from_design(given.coefficients))
-                fit = _fitted(self.specification, None, {}, self.estimator, X, basis, start, X)
+                fit = self._fitted(self.specification, None, {}, self.estimator, X, basis, start, X)
         given = given._replace(coefficients=fit.basis.from_design(given.coefficients))
         distance = self.estimator.distance(fit.basis, fit.on_basis, given)
         separated = fit.on_basis.diverging is not None  # every fit then stops somewhere else
@@ -314,23 +385,37 @@ class MatrixModel:
                 "training rows that fits it."
             )
 
+    def _fitted(
+        self,
+        specification: Specification,
+        rows: Array | None,
+        states: States,
+        estimator: Estimator,
+        X: Array,
+        basis: Basis,
+        start: Estimate | None,
+        whole: Array | None,
+    ) -> MatrixFit:
+        estimate = estimator.fit(basis, start)
+        unsettled = estimate.diverging is not None or not estimate.converged
+        if unsettled and start is not None and rows is not None:
+            estimate = estimator.fit(basis, None)  # where it stops must owe nothing to test rows
+        _report(specification, basis, estimate, is_fold=rows is not None)
+        return MatrixFit(
+            specification, rows, states, estimator, X, basis, estimate, whole, origin=self
+        )
 
-def _fitted(
-    specification: Specification,
-    rows: Array | None,
-    states: States,
-    estimator: Estimator,
-    X: Array,
-    basis: Basis,
-    start: Estimate | None,
-    whole: Array | None,
-) -> MatrixFit:
-    estimate = estimator.fit(basis, start)
-    unsettled = estimate.diverging is not None or not estimate.converged
-    if unsettled and start is not None and rows is not None:
-        estimate = estimator.fit(basis, None)  # where it stops must owe nothing to held-out rows
+
+def _report(specification: Specification, basis: Basis, estimate: Estimate, is_fold: bool) -> None:
+    """Refuse a fit that failed, and note one that is not what it seems."""
     if not np.isfinite(estimate.coefficients).all():
         raise ValueError("The fit diverged, and its coefficients are NaN. Try a simpler model.")
+    if is_fold and basis.null is None and basis.rank < len(basis.scales):
+        note(
+            "The design has more columns than rows, so predictions use the coefficients of least "
+            "norm. A penalty, as in select='lasso', would choose better.",
+            warn=True,
+        )
     if estimate.diverging is not None:
         note(
             f"There is separation on {_diverging_terms(specification, basis, estimate.diverging)}: "
@@ -341,7 +426,6 @@ def _fitted(
         )
     elif not estimate.converged:
         note("The fit did not converge, so its predictions may be inaccurate.", warn=True)
-    return MatrixFit(specification, rows, states, estimator, X, basis, estimate, whole)
 
 
 def _diverging_terms(specification: Specification, basis: Basis, direction: Array) -> str:
@@ -351,32 +435,3 @@ def _diverging_terms(specification: Specification, basis: Basis, direction: Arra
     terms = specification.predictors.terms
     large = [term for term in terms if sizes[list(term.columns)].max() > 1e-3 * sizes.max()]
     return listing([term.name for term in large if term.factors]) or "the intercept"
-
-
-class ArrayRefitter(FoldSolver):
-    """Refits each split on sliced arrays, rebuilding only the columns that are learned."""
-
-    method, refits = "refit on arrays", True
-
-    def __init__(self, model: MatrixModel, rows: Array | None, effects: Effects) -> None:
-        self._model, self._rows, self._effects = model, rows, effects
-
-    def solve(self, folds: Folds) -> Solution:
-        rows, train, test = self._rows, folds.train(0), folds.rows
-        fit = self._model.fit_rows(train if rows is None else rows[train])
-
-        @cache
-        def everywhere(kind: Kind) -> Array:
-            return fit.predict_rows(rows, kind, self._effects)
-
-        def held_out(kind: Kind) -> Array:
-            if folds.trains is None:
-                return everywhere(kind)[test]
-            return fit.predict_rows(test if rows is None else rows[test], kind, self._effects)
-
-        return Solution(
-            lambda kind, block: everywhere(kind)[None, block], held_out, lambda: [fit.parameters()]
-        )
-
-    def fitted(self, kind: Kind) -> Array:
-        return self._model.fit_rows(self._rows).predict_rows(self._rows, kind, self._effects)

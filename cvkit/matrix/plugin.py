@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cvkit.common.arrays import Array
+from cvkit.contract.description import Effects, Estimates, NewGroups
+from cvkit.contract.design import Design
 from cvkit.contract.hookspecs import hookimpl
-from cvkit.contract.protocols import Design, Effects, Estimates, FoldSolver, Kind, NewGroups
+from cvkit.contract.kinds import Kind
+from cvkit.contract.solver import FoldSolver
 
 if TYPE_CHECKING:
     from cvkit.matrix.fit import MatrixFit
@@ -28,7 +31,14 @@ class MatrixPlugin:
         formula: str | None,
         columns: tuple[str, ...] | None,
         edited: tuple[str, ...],
+        clusters: Array | None,
+        copies: Array | None,
+        coefficients: Array | None,
     ) -> "MatrixFit":
+        if coefficients is not None:
+            return model.with_coefficients(data, formula, columns, edited, coefficients)
+        if copies is not None and clusters is not None:
+            model = model.adapting(lambda estimator: estimator.with_copies(copies, clusters))
         return model.refit(data, formula, columns, edited)
 
     @hookimpl

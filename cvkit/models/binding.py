@@ -13,7 +13,11 @@ from cvkit.common.arrays import Array
 from cvkit.common.errors import PluginError
 from cvkit.contract import hookspecs
 from cvkit.contract.criteria import Criterion
-from cvkit.contract.protocols import Design, Estimates, FoldSolver, Kind, ModelInfo, NewGroups
+from cvkit.contract.description import Estimates, ModelInfo, NewGroups
+from cvkit.contract.design import Design
+from cvkit.contract.kinds import Kind, PredictionKind
+from cvkit.contract.response import Response
+from cvkit.contract.solver import FoldSolver
 
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("cvkit_"))
 _REQUIRED_OF_OWNERS = ("cvkit_response", "cvkit_refit", "cvkit_predict")
@@ -123,6 +127,8 @@ class Binding:
         columns: tuple[str, ...] | None = None,
         edited: tuple[str, ...] = (),
         clusters: Array | None = None,
+        copies: Array | None = None,
+        coefficients: Array | None = None,
     ) -> Any:
         return self._required(
             "cvkit_refit",
@@ -132,6 +138,8 @@ class Binding:
             columns=columns,
             edited=edited,
             clusters=clusters,
+            copies=copies,
+            coefficients=coefficients,
         )
 
     def predict(
@@ -147,7 +155,7 @@ class Binding:
             "cvkit_predict",
             model=model,
             data=data,
-            kind=kind,
+            kind=PredictionKind.of(kind),
             random_effects=random_effects,
             new_groups=new_groups,
             edited=edited,
@@ -179,6 +187,9 @@ class Binding:
             clusters=clusters,
         )
 
+    def read_response(self, response: Any, data: pd.DataFrame) -> Response | None:
+        return self._hook.cvkit_read_response(response=response, data=data)
+
     def adapt_criterion(self, criterion: Any) -> Criterion | None:
         return self._hook.cvkit_adapt_criterion(criterion=criterion)
 
@@ -186,7 +197,7 @@ class Binding:
         return self._hook.cvkit_worker_settings()
 
     def catalogue(self, hook: str) -> Mapping[str, Any]:
-        """What it offers through `cvkit_criteria` or `cvkit_selection_procedures`."""
+        """What it offers through a hook that returns things by name."""
         return {name: item for found in getattr(self._hook, hook)() for name, item in found.items()}
 
     def _required(self, hook: str, **arguments: Any) -> Any:

@@ -1,32 +1,35 @@
-"""A model under study: its owner, its description and its response."""
+"""A model with its owner, its description and its response."""
 
-from collections.abc import Mapping
+import inspect
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvkit.common.arrays import Array
-from cvkit.common.frames import by_position, snapshot
+from cvkit.common.errors import PluginError
+from cvkit.common.frames import as_floats, by_position, snapshot
 from cvkit.common.notes import counted, note
-from cvkit.contract.protocols import ModelInfo
-from cvkit.contract.response import Response
+from cvkit.contract.description import Effects, ModelInfo
+from cvkit.contract.kinds import LABEL, MEAN, PROBABILITY, SCORE, Kind, PredictionKind
+from cvkit.contract.response import ClassResponse, NumericResponse, Response
 from cvkit.models import registry
 from cvkit.models.binding import Binding
 
-_OF_THE_RESPONSE = ("classes", "kinds", "predicts_probability", "trials")
-
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """A claimed model.
+class ClaimedModel:
+    """A model that a plugin has claimed. Through it, one plugin can use another's models.
 
     Attributes:
+        binding: Calls the hooks of the plugin that owns the model.
+        info: That plugin's description.
         template: What the hooks receive.
-        given: The user's own object. It stays behind when the subject is pickled.
+        response: The response of the rows used.
+        name: What to call the model.
+        given: The user's own object. It stays behind when this is pickled.
     """
 
     binding: Binding
@@ -44,39 +47,51 @@ class Subject:
         response: Any = None,
         reserved: tuple[str, ...] = (),
         plugin: str | None = None,
-    ) -> "Subject":
+    ) -> "ClaimedModel":
         """Find a model's owner. Nothing is fitted until `prepared`."""
-        binding, info = registry.claim(model, data, response, reserved, plugin)
-        source = None if info.source is None else snapshot(info.source)
-        template = model if info.template is None else info.template
-        if info.template is None:  # a template has its own rows
-            info = replace(info, data=snapshot(info.data))
-        info = replace(info, source=source)
-        observed = Response.of(binding.response(template, by_position(info.data)), info)
-        return cls(binding, info, template, observed, info.name or type(model).__name__, model)
+        return cls.described(model, *registry.claim(model, data, response, reserved, plugin))
 
-    def prepared(self) -> "Subject":
-        """The subject once its owner has done the work that only a run needs."""
+    @classmethod
+    def described(cls, model: Any, binding: Binding, info: ModelInfo) -> "ClaimedModel":
+        """From a description that its owner has already given."""
+        if info.template is None:  # a template holds rows of its own
+            info = replace(info, data=snapshot(info.data))
+        if info.source is not None:
+            info = replace(info, source=snapshot(info.source))
+        template = model if info.template is None else info.template
+        response = _response(binding.response(template, by_position(info.data)), info)
+        return cls(binding, info, template, response, info.name or type(model).__name__, model)
+
+    def prepared(self, clusters: Array | None = None) -> "ClaimedModel":
+        """The model once its owner has done the work that only a run needs."""
         if dropped := len(self.source) - self.n:
             note(
                 f"The fit and its cross-validation leave out {counted(dropped, 'row')} of the "
                 "data, for missing values or by a subset."
             )
-        if self.info.prepare is None:
+        if (prepare := self.info.prepare) is None:
             return self
-        info = replace(self.info.prepare(), prepare=None, source=self.info.source)
+        wants_clusters = "clusters" in parameters_of(prepare)
+        info = prepare(clusters=clusters) if wants_clusters else prepare()
+        if not isinstance(info, ModelInfo) or len(info.data) != self.n:
+            raise PluginError(
+                f"prepare of the plugin {self.binding.name!r} must return a cvkit.ModelInfo with "
+                "the same rows as the description that holds it."
+            )
+        info = replace(info, prepare=None, source=self.info.source)
         template = self.template if info.template is None else info.template
         response = self.response
-        if any(getattr(info, name) is not getattr(self.info, name) for name in _OF_THE_RESPONSE):
-            response = Response.of(self.binding.response(template, self.data), info)
+        if info.classes is not self.info.classes:
+            response = _response(self.binding.response(template, self.data), info)
         return replace(self, info=info, template=template, response=response)
 
     def __getstate__(self) -> dict[str, Any]:
-        info = replace(self.info, fit=None, standalone=None, prepare=None)
+        info = replace(self.info, fit=None, standalone=None, prepare=None, on_rows=None)
         return self.__dict__ | {"given": None, "info": info}
 
     @property
     def n(self) -> int:
+        """The number of rows used."""
         return len(self.info.data)
 
     @cached_property
@@ -88,6 +103,15 @@ class Subject:
     def source(self) -> pd.DataFrame:
         """The user's frame."""
         return self.info.data if self.info.source is None else self.info.source
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The rows used, with the user's index and columns."""
+        if self.info.rows is None:
+            return self.source
+        if self.source.columns.equals(self.info.data.columns):  # which spares a copy
+            return self.info.data.set_axis(self.index)
+        return self.source.take(self.info.rows)
 
     @property
     def positions(self) -> Array:
@@ -114,51 +138,114 @@ class Subject:
         """The user's fit to all rows, if it is at hand."""
         return self.given if self.info.fit is None else self.info.fit
 
+    @cached_property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The kinds of prediction on offer. Three or more classes have no mean."""
+        if "classes" not in self.response.types:
+            return self.info.kinds
+        return tuple(kind for kind in self.info.kinds if kind != MEAN) or (PROBABILITY,)
 
-def check_comparable(subjects: Mapping[Any, Subject], any_coding: bool = False) -> None:
-    """Refuse models whose scores would not mean the same.
+    @property
+    def predicts_probability(self) -> bool | None:
+        """Whether its mean is a probability; None if that is not known."""
+        declared = self.info.predicts_probability
+        return True if declared is None and self.info.classes is not None else declared
 
-    With ``any_coding``, they may order or code their classes differently.
-    """
-    (first_name, first), *others = subjects.items()
-    for name, other in others:
-        pair = f"The models {first_name!r} and {name!r}"
-        if not _same_rows(first, other):
-            shared = len(first.index.intersection(other.index))
-            raise ValueError(
-                f"{pair} were fitted to different rows: {first.n:,} and {other.n:,}, with "
-                f"{shared:,} in common{', in another order' * (shared == first.n == other.n)}. "
-                "Fit every model to one frame, after dropping the rows that any of them lacks."
+    def source_of(self, kind: PredictionKind) -> PredictionKind | None:
+        """The kind to ask the model for in order to get ``kind``, if any will do."""
+        sources = self.response.sources(kind)
+        return next((s for s in sources if s in self.kinds or s.name in self.kinds), None)
+
+    @cached_property
+    def swaps_classes(self) -> bool:
+        """Whether the model takes the first of the response's two classes for the event."""
+        ours, theirs = self.response.classes, self.info.classes
+        return ours is not None and theirs is not None and ours[0] != next(iter(theirs))
+
+    def oriented(self, kind: Kind, predicted: Array) -> Array:
+        """The model's own predictions, with the response's second class as the event."""
+        if not self.swaps_classes:
+            return predicted
+        if kind == PROBABILITY:
+            return predicted[..., ::-1]
+        return 1 - predicted if kind in (MEAN, SCORE, LABEL) else predicted
+
+    def predict(
+        self,
+        fit: Any,
+        frame: pd.DataFrame,
+        kind: PredictionKind,
+        effects: Effects = Effects(),
+        edited: tuple[str, ...] = (),
+    ) -> Array:
+        """What `cvkit_predict` gives for a kind that is on offer, checked and `oriented`."""
+        values = as_floats(self.binding.predict(fit, frame, kind, *effects, edited))
+        classes = self.response.classes
+        if kind.shape == "classes":
+            shape: tuple[int, ...] = (len(frame), 2 if classes is None else len(classes))
+        else:
+            shape = (len(frame), *kind.shape)
+        if kind == MEAN and classes is not None and values.shape == (len(frame), 2):
+            values = values[:, 1]  # a model of two classes may always give both probabilities
+        if values.shape not in (shape, (*shape, 1)):
+            raise PluginError(
+                f"cvkit_predict of the plugin {self.binding.name!r} returned shape {values.shape} "
+                f"for kind {kind!r}, where {shape} is needed: one prediction for each row."
             )
-        if not _same_response(first.response, other.response, any_coding):
+        return self.oriented(kind, values.reshape(shape))
+
+
+def parameters_of(function: Any) -> frozenset[str]:
+    """The names of a function's parameters."""
+    if inspect.isfunction(function) and not hasattr(function, "__wrapped__"):  # 20 times as fast
+        code = function.__code__
+        return frozenset(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return frozenset(inspect.signature(function).parameters)
+
+
+def _response(raw: Any, info: ModelInfo) -> Response:
+    """From what `cvkit_response` returned."""
+    shape = raw.values.shape[:1] if isinstance(raw, Response) else np.shape(raw)
+    if shape != (len(info.data),):
+        raise PluginError(
+            f"cvkit_response returned shape {shape} for {len(info.data)} rows. "
+            "It must return one value for each row."
+        )
+    if isinstance(raw, Response):
+        return raw
+    name = str(info.response or getattr(raw, "name", None) or "the response")
+    if info.classes is not None:
+        classes = _in_order(pd.Index(list(info.classes)), info.data.get(name))
+        values = classes.get_indexer(np.asarray(raw, dtype=object)).astype(float)
+        values[values < 0] = np.nan
+    else:
+        try:
+            values = as_floats(raw).copy()
+        except (TypeError, ValueError):
             raise ValueError(
-                f"{pair} have different responses, {first.response.name} and "
-                f"{other.response.name}: their values or scales differ, so their scores cannot "
-                "be compared. Give the models one response. To transform it, use "
-                "cvkit.Transform(response=True), or a function that predicts on the first scale."
-            )
-    for (name, one), (other_name, other) in combinations(subjects.items(), 2):
-        if not np.array_equal(one.info.frequencies, other.info.frequencies):  # type: ignore[arg-type]
-            raise ValueError(
-                f"The models {name!r} and {other_name!r} have different frequency weights, so "
-                "they stand for different rows. Fit them with the same frequencies."
-            )
+                f"The response {name!r} is not numeric, and the model declares no classes. "
+                "Code it as numbers."
+            ) from None
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"The response {name!r} is missing or infinite in "
+            f"{(~np.isfinite(values)).sum()} rows, which cannot be scored. Drop those rows."
+        )
+    values.flags.writeable = False
+    if info.classes is None:
+        return NumericResponse(values, name)
+    return ClassResponse(values, name, levels=classes)
 
 
-def _same_rows(one: Subject, other: Subject) -> bool:
-    if one.n != other.n:
-        return False
-    same_places = np.array_equal(one.positions, other.positions)
-    if one.index.equals(other.index):
-        return same_places or one.index.is_unique or len(one.source) != len(other.source)
-    # A model fitted to bare arrays has no labels to go by.
-    unlabelled = any(each.source.index.equals(pd.RangeIndex(each.n)) for each in (one, other))
-    return unlabelled and _same_response(one.response, other.response, True)
-
-
-def _same_response(one: Response, other: Response, any_coding: bool) -> bool:
-    ours, theirs = one.values, other.values
-    types = {one.type, other.type}
-    if any_coding and ("classes" in types or types == {"binary"}):
-        ours, theirs = pd.factorize(ours)[0], pd.factorize(theirs)[0]
-    return np.array_equal(ours, theirs) or np.allclose(ours, theirs, rtol=1e-9, atol=0)
+def _in_order(classes: pd.Index, column: pd.Series | None) -> pd.Index:
+    """Two classes in their column's categorical order, or else sorted; more as they are."""
+    if len(classes) != 2:
+        return classes
+    ranks = classes
+    if column is not None and isinstance(column.dtype, pd.CategoricalDtype):
+        places = column.cat.categories.get_indexer(classes)
+        ranks = places if places.min() >= 0 else classes
+    try:
+        return classes[::-1] if ranks[0] > ranks[1] else classes
+    except TypeError:  # labels of mixed types have no order
+        return classes

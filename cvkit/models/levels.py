@@ -8,6 +8,7 @@ import pandas as pd
 
 from cvkit.common.arrays import Array, blocks
 from cvkit.common.notes import listing, note
+from cvkit.contract.kinds import Kind, PredictionKind
 
 _MOST_COMBINATIONS = 100_000
 
@@ -29,7 +30,7 @@ def average_over_levels(
     factors: Mapping[str, Levels],
     positions: Array,
     predict: Callable[[Array, dict[str, Array]], Array],
-    log: bool,
+    kind: Kind,
 ) -> Array:
     """Predict rows, averaging over the levels seen wherever a row's own level is absent.
 
@@ -40,8 +41,15 @@ def average_over_levels(
         factors: The factors, by name.
         positions: Each row's position, for the note; or none.
         predict: ``(rows, codes by factor) -> predictions``, where rows may repeat.
-        log: Whether predictions are logarithms, to be averaged as densities.
+        kind: The kind of prediction, which says how it is averaged.
     """
+    mixing = PredictionKind.of(kind).mixing
+    if mixing is None:
+        raise ValueError(
+            f"A held-out row has a level of {listing(list(factors))} that the training rows lack, "
+            f"and predictions of kind {str(kind)!r} cannot be averaged over levels. Merge rare "
+            "levels."
+        )
     absent = {name: factor.absent for name, factor in factors.items()}
     for name, factor in factors.items():
         if absent[name].any():
@@ -77,7 +85,7 @@ def average_over_levels(
             weights[stand_ins] *= factor.counts[codes[name][stand_ins]] / factor.counts.sum()
         values = predict(rows, codes)
         starts = rows.searchsorted(np.arange(chosen.start, chosen.stop))
-        if log:
+        if mixing == "log":
             return np.logaddexp.reduceat(values + np.log(weights), starts)
         return np.add.reduceat((values.T * weights).T, starts)
 

@@ -5,22 +5,33 @@ import importlib
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from itertools import combinations
+from typing import Any, NamedTuple, NoReturn
 
 import pandas as pd
 
 from cvkit.common.errors import CVWarning, PluginError, UnsupportedModelError
 from cvkit.common.notes import note
 from cvkit.contract.criteria import Criterion
-from cvkit.contract.protocols import ModelInfo
+from cvkit.contract.description import ModelInfo
+from cvkit.contract.response import Response
+from cvkit.contract.scheme import Scheme
 from cvkit.models.binding import Binding
 
-_BUILT_IN = ("criteria", "functions", "procedures", "statsmodels")
+_BUILT_IN = ("criteria", "functions", "procedures", "schemes", "selected", "statsmodels")
 _SUPPORTED_ELSEWHERE = {
     "statsmodels.discrete.discrete_model.MNLogit": "cvkit-multinomial",
     "statsmodels.miscmodels.ordinal_model.OrderedModel": "cvkit-multinomial",
+    "statsmodels.duration.hazard_regression.PHReg": "cvkit-survival",
+    "lifelines.fitters.BaseFitter": "cvkit-survival",
+    "sksurv.base.SurvivalAnalysisMixin": "cvkit-survival",
     "sklearn.base.BaseEstimator": "cvkit-sklearn",
+    "c_index": "cvkit-survival",
+    "two columns": "cvkit-survival",
+    "lasso": "cvkit-elastic-net",
+    "ridge": "cvkit-elastic-net",
     "best_subsets": "cvkit-best-subsets",
 }
 
@@ -32,8 +43,9 @@ class Plugin(NamedTuple):
     distribution: str | None = None
     binding: Binding | None = None
     error: str | None = None
-    criteria: Mapping[str, Criterion] = {}
+    criteria: Mapping[str, Any] = {}
     procedures: Mapping[str, Callable[..., Any]] = {}
+    schemes: Mapping[str, Callable[[], Scheme]] = {}
 
 
 _registered: dict[str, Plugin] = {}
@@ -68,17 +80,19 @@ def unregister(plugin: Any) -> None:
 def _bind(plugin: Any, name: str, distribution: str | None = None) -> Plugin:
     binding = Binding(plugin() if inspect.isclass(plugin) else plugin, name)
     criteria = {
-        key: Criterion(key, score=each) if callable(each) else each
+        key: Criterion(key, score=each) if callable(each) and "@" not in key else each
         for key, each in binding.catalogue("cvkit_criteria").items()
     }
     for key, criterion in criteria.items():
-        if not isinstance(criterion, Criterion):
+        if not (callable(criterion) if "@" in key else isinstance(criterion, Criterion)):
             raise PluginError(
                 f"The plugin {name!r} offers {criterion!r} as the criterion {key!r}. "
                 "Offer a cvkit.Criterion, a cvkit.casewise loss, or a function of (y, yhat)."
             )
     procedures = binding.catalogue("cvkit_selection_procedures")
-    return Plugin(name, distribution, binding, None, criteria, procedures)
+    return Plugin(
+        name, distribution, binding, None, criteria, procedures, binding.catalogue("cvkit_schemes")
+    )
 
 
 @cache
@@ -217,12 +231,48 @@ def worker_settings() -> list[Callable[[], Any]]:
     return list(filter(None, found))
 
 
+def read_response(response: Any, data: pd.DataFrame) -> Response | None:
+    """What a plugin makes of ``response=``; None if that is one column's name."""
+    if not isinstance(response, tuple | list) or (isinstance(response, tuple) and response in data):
+        return None
+    for each in _implementing("cvkit_read_response"):
+        if (found := each.read_response(response, data)) is not None:
+            return found
+    advice = len(response) == 2 and _how_to_install("two columns")
+    raise ValueError(
+        f"No plugin reads response={response!r}, which names several columns. "
+        f"{advice or 'Name the one column that is predicted.'}"
+    )
+
+
 def criterion(name: str) -> Criterion:
-    """The criterion of that name."""
-    listed = any(name in each.criteria for each in plugins())
-    if not listed and (adapted := adapted_criterion(name)):
-        return adapted
-    return _look_up(name, "criterion", "cvkit_criteria", lambda each: each.criteria)
+    """The criterion of that name, with the versions that plugins offer for each response."""
+    stem, separator, value = name.partition("@")
+    offers = []
+    for plugin in plugins():
+        for key, offer in plugin.criteria.items():
+            if key.partition("@")[:2] == (stem, separator):
+                made = offer(_parameter(name, value, key)) if separator else offer
+                offers.append((_tier(plugin, "cvkit_criteria"), plugin.name, made))
+    if not offers:
+        return adapted_criterion(name) or _unknown(name, "criterion", lambda each: each.criteria)
+    offers.sort(key=lambda offer: offer[0])
+    for (tier, one, ours), (other_tier, other, theirs) in combinations(offers, 2):
+        if tier == other_tier and set(ours.responses) & set(theirs.responses):
+            raise _clash(one, other, "criterion", name)
+    first, *versions = (made for *_, made in offers)
+    if first.name == name and not versions:
+        return first
+    return replace(first, name=name, versions=(*first.versions, *versions))
+
+
+def _parameter(name: str, text: str, key: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(
+            f"The criterion {name!r} needs a number after the @, as in {key.partition('@')[0]}@0.5."
+        ) from None
 
 
 def procedure(name: str) -> Callable[..., Any]:
@@ -230,20 +280,37 @@ def procedure(name: str) -> Callable[..., Any]:
     return _look_up(name, "procedure", "cvkit_selection_procedures", lambda each: each.procedures)
 
 
+def scheme(name: str) -> Scheme | None:
+    """The scheme of that name, if there is one."""
+    if any(name in each.schemes for each in plugins()):
+        return _look_up(name, "scheme", "cvkit_schemes", lambda each: each.schemes)()
+    return None
+
+
+def _tier(plugin: Plugin, hook: str) -> int:
+    return (plugin.binding and plugin.binding.tier(hook)) or 0
+
+
 def _look_up(name: str, noun: str, hook: str, offers: Callable[[Plugin], Mapping[str, Any]]) -> Any:
-    tiers: dict[Any, list[Plugin]] = {}
-    for each in plugins():
-        if each.binding and name in offers(each):
-            tiers.setdefault(each.binding.tier(hook), []).append(each)
-    if not tiers:
-        known = sorted({key for each in plugins() for key in offers(each)})
-        close = "".join(f" Did you mean {c!r}?" for c in difflib.get_close_matches(name, known, 1))
-        advice = _how_to_install(name) or f"Use a function, or one of: {', '.join(known)}."
-        raise ValueError(f"Unknown {noun} {name!r}.{close}{''.join(_load_errors())} {advice}")
-    first, *rivals = tiers[min(tiers)]
+    offering = [each for each in plugins() if name in offers(each)]
+    if not offering:
+        _unknown(name, noun, offers)
+    highest = min(_tier(each, hook) for each in offering)
+    first, *rivals = (each for each in offering if _tier(each, hook) == highest)
     if rivals:
-        raise PluginError(
-            f"The plugins {first.name!r} and {rivals[0].name!r} both offer the {noun} {name!r}. "
-            "Import the one you want, and pass it in place of its name."
-        )
+        raise _clash(first.name, rivals[0].name, noun, name)
     return offers(first)[name]
+
+
+def _unknown(name: str, noun: str, offers: Callable[[Plugin], Mapping[str, Any]]) -> NoReturn:
+    known = sorted({key for each in plugins() for key in offers(each)})
+    close = "".join(f" Did you mean {c!r}?" for c in difflib.get_close_matches(name, known, 1))
+    advice = _how_to_install(name) or f"Use a function, or one of: {', '.join(known)}."
+    raise ValueError(f"Unknown {noun} {name!r}.{close}{''.join(_load_errors())} {advice}")
+
+
+def _clash(one: str, other: str, noun: str, name: str) -> PluginError:
+    return PluginError(
+        f"The plugins {one!r} and {other!r} both offer the {noun} {name!r}. "
+        "Import the one you want, and pass it in place of its name."
+    )

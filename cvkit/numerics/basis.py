@@ -11,7 +11,8 @@ from cvkit.numerics import products
 
 # Cross-products lose about log10(inflation) digits. Past this, the design is whitened first.
 _MOST_INFLATION = 1e6
-_RANK_TOLERANCE = 1e-12
+_RANK_TOLERANCE = 1e-12  # of singular values: some thousands of times the rounding error
+_WIDEST_WITH_NULL = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,8 @@ class Basis:
     @classmethod
     def of(cls, X: Array, weights: Array | None = None, gram: Array | None = None) -> "Basis":
         """The basis of ``X``. Give ``gram`` if its weighted cross-products are known."""
+        if X.shape[1] > max(len(X), _WIDEST_WITH_NULL) and np.isfinite(X).all():
+            return cls._of_wide(X, weights)
         gram = products.gram(X, weights) if gram is None else gram
         if not np.isfinite(gram).all():
             raise ValueError(
@@ -56,6 +59,19 @@ class Basis:
         return cls._by_dropping(X, weights, gram, scales) or cls._by_decomposition(
             X, weights, scales
         )
+
+    @classmethod
+    def _of_wide(cls, X: Array, weights: Array | None) -> "Basis":
+        """With far more columns than rows, the null directions are too many to list."""
+        rooted = X if weights is None else X * np.sqrt(weights)[:, None]
+        _, singular, directions = np.linalg.svd(rooted, full_matrices=False)
+        rank = int((singular > _RANK_TOLERANCE * singular[0]).sum())
+        back, forth = (
+            directions[:rank].T / singular[:rank],
+            directions[:rank] * singular[:rank, None],
+        )
+        scales, identity = np.linalg.norm(rooted, axis=0), np.eye(rank)
+        return cls(X @ back, identity, identity, np.where(scales > 0, scales, 1), back, forth)
 
     @classmethod
     def _by_dropping(

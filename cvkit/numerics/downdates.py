@@ -67,6 +67,23 @@ class Downdates:
         self._inverses[self.unsafe] = 0
 
     @classmethod
+    def of(
+        cls,
+        X: Array,
+        weights: Array | None,
+        gram: Array,
+        whitener: Array,
+        folds: Folds,
+        vector: Array | None = None,
+    ) -> tuple["Downdates", Array]:
+        """For any training sets, with what each lacks of ``X' vector``. Rows may repeat."""
+        vector = np.zeros(len(X)) if vector is None else vector
+        if folds.trains is None:
+            return cls.with_sums(products.FoldRows(X, folds), weights, gram, whitener, vector)
+        grams, sums = products.training_products(X, folds, weights, vector)
+        return cls(X, weights, gram, whitener, folds, gram - grams), vector @ X - sums
+
+    @classmethod
     def with_sums(
         cls,
         rows: products.FoldRows,
@@ -89,7 +106,8 @@ class Downdates:
     @staticmethod
     def batch_size(held: Folds, p: int) -> int:
         """How many splits keep the work arrays to some tens of megabytes."""
-        rows = max(int(held.sizes.max()), 1) if Downdates.by_rows(held, p) else p
+        by_rows = held.trains is None and Downdates.by_rows(held, p)
+        rows = max(int(held.sizes.max()), 1) if by_rows else p
         return max(1, 2**20 // max(rows * p, 1), min(10, 2**22 // max(p * p, 1)))
 
     def solve(self, vectors: Array, splits: Array | slice = slice(None)) -> Array:
@@ -106,8 +124,8 @@ class Downdates:
         if self._rows is None:
             return np.einsum("mpq,mq->mp", inverses, vectors)
         rows, whitened = self._rows[splits], vectors @ self._whitener
-        shares = np.einsum("mst,mt->ms", inverses, np.einsum("msp,mp->ms", rows, whitened))
-        return (whitened + np.einsum("msp,ms->mp", rows, shares)) @ self._whitener.T
+        corrections = np.einsum("mst,mt->ms", inverses, np.einsum("msp,mp->ms", rows, whitened))
+        return (whitened + np.einsum("msp,ms->mp", rows, corrections)) @ self._whitener.T
 
 
 def largest_growth(gram: Array, whitener: Array) -> float:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from cvkit.common.arrays import Array, Rows, blocks
-from cvkit.contract.folds import Folds
+from cvkit.contract.folds import Folds, Windows
 
 _BLOCK_CELLS = 2**17
 _KEPT_CELLS = 2**22
@@ -150,6 +150,56 @@ class FoldRows:
 def fold_grams(X: Array, folds: Folds, weights: Array | None = None) -> Array:
     """The weighted cross-products of each split's test rows: (splits, p, p)."""
     return FoldRows(X, folds).grams(weights, np.zeros(len(X)))[0]
+
+
+def pair_products(columns: Array) -> Array:
+    """The product of each pair of rows of ``columns``, (p, n), in the order of ``triu_indices``."""
+    p = len(columns)
+    products, start = np.empty((p * (p + 1) // 2, columns.shape[1])), 0
+    for first in range(p):
+        np.multiply(columns[first], columns[first:], out=products[start : start + p - first])
+        start += p - first
+    return products
+
+
+def weighted_grams(X: Array, weights: Array) -> Array:
+    """``X' diag(w) X`` for each row ``w`` of ``weights``: (m, p, p)."""
+    m, p = len(weights), X.shape[1]
+    if m < 8 or p > 100:  # the columns' pairwise products would cost more than they save
+        return np.array([gram(X, each) for each in weights])
+    upper = np.zeros((m, p * (p + 1) // 2))
+    for block in blocks(len(X), min(upper.shape[1], 256), _BLOCK_CELLS):
+        upper += weights[:, block] @ pair_products(np.ascontiguousarray(X[block].T)).T
+    grams, (rows, columns) = np.empty((m, p, p)), np.triu_indices(p)
+    grams[:, rows, columns] = grams[:, columns, rows] = upper
+    return grams
+
+
+def training_products(
+    X: Array, folds: Folds, weights: Array | None, vector: Array
+) -> tuple[Array, Array]:
+    """``X' diag(weights) X`` and ``X' vector`` over each split's own training rows."""
+    windows = folds.trains
+    if not isinstance(windows, Windows):
+        counts = folds.counts
+        return weighted_grams(X, counts if weights is None else counts * weights), (
+            counts * vector
+        ) @ X
+    # Running totals over the stretches between the windows' ends give every window by a difference.
+    ends = np.unique(np.r_[windows.starts, windows.stops])
+    sizes, p = np.diff(ends), X.shape[1]
+    grams, sums = np.zeros((len(ends), p, p)), np.zeros((len(ends), p))
+    long = sizes > 4 * np.median(sizes)
+    for stretches in filter(len, (np.flatnonzero(long), np.flatnonzero(~long))):
+        bounds = np.r_[0, sizes[stretches].cumsum()]
+        places = np.arange(bounds[-1]) + (ends[stretches] - bounds[:-1]).repeat(sizes[stretches])
+        rows = windows.order[places]
+        pieces = FoldRows(take_rows(X, rows), Folds(len(rows), np.arange(len(rows)), bounds))
+        found = pieces.grams(None if weights is None else weights[rows], vector[rows])
+        grams[stretches + 1], sums[stretches + 1] = found
+    first, last = ends.searchsorted(windows.starts), ends.searchsorted(windows.stops)
+    grams, sums = grams.cumsum(axis=0, out=grams), sums.cumsum(axis=0)
+    return grams[last] - grams[first] if first.any() else grams[last], sums[last] - sums[first]
 
 
 def own_products(X: Array, folds: Folds, coefficients: Array) -> Array:

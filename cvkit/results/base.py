@@ -1,24 +1,25 @@
 """What the results of one run and of repeated runs have in common."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 
-from cvkit.common.arrays import Array
-from cvkit.common.notes import listing
-from cvkit.contract.folds import Folds
-from cvkit.contract.protocols import Kind, Selection
-from cvkit.results import describing
-from cvkit.results.calibration import calibration_table
-from cvkit.results.summary import Summarised, Summary, figure, limits, without_empty_columns
-from cvkit.running.run import Run, Score
+from cvkit.common.notes import collecting, listing
+from cvkit.contract.design import Selection
+from cvkit.results import breakdowns, curves, describing, plots
+from cvkit.results.summary import Summarised, Summary
+from cvkit.running.baseline import baseline_value
+from cvkit.running.run import Run
+from cvkit.scoring.figures import Figures
 from cvkit.scoring.intervals import Interval
 from cvkit.scoring.scorer import Scorer
-from cvkit.splitting import columns
-from cvkit.splitting.partitions import Seed
+from cvkit.splitting.seeds import Seed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +35,7 @@ class Result(Summarised):
 
     _run: Run
     _repeats: range
-    _scores: tuple[Score, ...]
+    _by_criterion: Sequence[Figures]
     _at: int
     seed: Seed | None
     notes: tuple[str, ...]
@@ -52,7 +53,7 @@ class Result(Summarised):
     @property
     def criteria(self) -> tuple[str, ...]:
         """The names of all criteria."""
-        return tuple(scorer.name for scorer in self._run.study.scorers)
+        return tuple(scorer.name for scorer in self._run.candidate.scorers)
 
     @property
     def criterion(self) -> str:
@@ -61,28 +62,38 @@ class Result(Summarised):
 
     @property
     def value(self) -> float:
-        """The criterion of the held-out predictions; with repeats, its mean."""
-        return self._score.value
+        """The estimate of the criterion on new data; with repeats, its mean."""
+        return self._figures.value
 
     @property
     def adjusted(self) -> float | None:
         """`value` less the bias that comes of training on fewer rows."""
-        return self._score.adjusted
+        return self._figures.adjusted
 
     @property
-    def full(self) -> float:
+    def full(self) -> float | None:
         """The criterion of the fit to all rows, on those same rows."""
-        return self._score.full
+        return self._figures.full
+
+    @property
+    def optimism(self) -> float | None:
+        """With the bootstrap, `full` less `value`: how much the full sample flatters the model."""
+        return self._figures.optimism
 
     @property
     def se(self) -> float | None:
         """The standard error of `value`, counting clusters if they were given."""
-        return self._score.se
+        spread = self._figures.spread
+        return None if spread is None or self._scorer.criterion.finish else spread.se
 
     @property
     def interval(self) -> Interval | None:
         """The confidence interval, with its centre and method."""
-        return self._score.interval
+        run, figures = self._run, self._figures
+        if not figures.nested or run.nested is None:
+            return figures.interval
+        found, scorer = run.nested.interval(run.name, self._at), self._scorer
+        return found and found.clipped(*scorer.criterion.bounds).mapped(scorer.finish)
 
     @property
     def confint(self) -> tuple[float, float] | None:
@@ -92,12 +103,12 @@ class Result(Summarised):
     @property
     def n(self) -> int:
         """The number of rows that the model used."""
-        return self._run.study.subject.n
+        return self._run.candidate.model.n
 
     @property
     def method(self) -> str:
         """The route by which the folds were fitted."""
-        return self._run.job.solver.method
+        return describing.method(self._run)
 
     @property
     def model(self) -> Any:
@@ -107,12 +118,14 @@ class Result(Summarised):
     @property
     def selection(self) -> Selection | None:
         """What the procedure chose on all rows."""
-        return self._run.study.chosen.selection if self._run.study.steps else None
+        candidate = self._run.candidate
+        return None if candidate.procedure is None else candidate.chosen.selection
 
     @property
     def selection_frequency(self) -> pd.Series | None:
         """The share of folds that chose each term, or each model, highest first."""
-        chosen = self._run.outcome.selections[self._splits]
+        held_out = self._run.evaluation.held_out
+        chosen = [each for repeat in self._repeats for each in held_out[repeat].selections]
         if not chosen:
             return None
         if chosen[0].model is not None:
@@ -120,135 +133,138 @@ class Result(Summarised):
         elif chosen[0].terms is not None:
             counts = Counter(term for each in chosen for term in each.terms or ())
         else:
+            values = ({**(each.powers or {}), **(each.tuning or {})} for each in chosen)
             counts = Counter(
-                f"{c}: {p:.2g}" for each in chosen for c, p in (each.powers or {}).items()
+                describing.setting(*item, 2) for each in values for item in each.items()
             )
-        shares = dict.fromkeys(chosen[0].candidates, 0) | counts
-        frequency = pd.Series(shares, name="frequency", dtype=float) / len(chosen)
+        counted = dict.fromkeys(chosen[0].candidates, 0) | counts
+        frequency = pd.Series(counted, name="frequency", dtype=float) / len(chosen)
         return frequency.sort_values(ascending=False, kind="stable")
 
     @property
     def baseline(self) -> float | None:
         """The same criterion, on the same folds, for a model with no predictors."""
-        study, plan = self._run.study, self._run.plan
-        values = [study.baseline(self._scorer, plan.repeats[each]) for each in self._repeats]
-        return None if None in values else float(np.mean(values))  # type: ignore[arg-type]
+        if self.full is None:
+            return None
+        return baseline_value(self._run.candidate, self._scorer, self._run.plan, self._repeats)
 
     def by(self, column: Any) -> pd.DataFrame:
-        """Held-out performance within each group.
+        """Held-out performance within each group. With the bootstrap, that of rows left out.
 
         Args:
             column: A column's name, several names, or a label for each row.
 
         Returns:
-            For each group, its tested rows ``n``, the criterion's ``value`` and, unless the
-            response has three or more classes, the mean ``observed`` and ``predicted``.
+            For each group: its tested rows ``n``; the criterion's ``value``; the mean
+            ``observed`` and ``predicted``, if the response has a mean; and the value's ``se``
+            with the ``lower`` and ``upper`` limits of its interval.
         """
-        subject, scorer, folds = self._run.study.subject, self._scorer, self._folds
-        groups = columns.groups(column, "by", subject, sort=True)
-        present, part = np.unique(groups.codes[folds.rows], return_inverse=True)
-        values = scorer.by_part(self._held_out(scorer.kind), folds.rows, part, folds.owner)
-        table = {"n": np.bincount(part) // len(self._repeats), "value": values}
-        if subject.response.type != "classes":
-            observed, predicted, weights = self._pairs()
-            for name, each in [("observed", observed), ("predicted", predicted)]:
-                with np.errstate(invalid="ignore"):
-                    table[name] = np.bincount(part, each * weights) / np.bincount(part, weights)
-        return pd.DataFrame(table, index=groups.labels[present])
+        return breakdowns.by_group(self._entries, self._at, column)
+
+    def meta_analysis(self, column: Any) -> pd.Series:
+        """Pool the groups of `by` in a random-effects meta-analysis.
+
+        Returns:
+            The pooled ``value``, its ``se``, ``lower`` and ``upper``; the variance between
+            groups, ``tau2``; and ``new_lower`` and ``new_upper``, the limits for a new group.
+        """
+        return breakdowns.pooled(self.by(column), self._scorer, self._run.level)
 
     def calibration(self, bins: int = 10) -> pd.DataFrame:
         """Observed against predicted means, in bins of the held-out predictions.
 
         Returns:
             For each bin, its rows ``n``, the mean ``predicted`` and ``observed``, and the
-            ``lower`` and ``upper`` 95% limits of the observed mean.
+            ``lower`` and ``upper`` limits of the observed mean, which count any clusters.
         """
-        response, rows = self._run.study.subject.response, self._folds.rows
-        _, predicted, weights = self._pairs()
-        # Over repeats, each row counts once, with its mean prediction.
-        tested, first, place, counts = np.unique(rows, True, True, True)
-        predicted = np.bincount(place, predicted) / counts
-        binary = response.type == "binary"
-        return calibration_table(response.values[tested], predicted, weights[first], bins, binary)
+        return curves.calibration_table(self._entries.pairs(), bins, self._run.level)
+
+    def calibration_curve(self, points: int = 100) -> pd.DataFrame:
+        """Observed against predicted means, smoothed by a natural spline.
+
+        Returns:
+            At each of some ``predicted`` values, the ``observed`` mean and its ``lower`` and
+            ``upper`` limits.
+        """
+        return curves.calibration_curve(self._entries.pairs(), points, self._run.level)
+
+    def decision_curve(self, thresholds: Any = None) -> pd.DataFrame:
+        """Net benefit, for a binary response, at each threshold; by default 0.01 to 0.99.
+
+        Returns:
+            That of acting on the ``model``, of acting on ``all`` rows, and on ``none``.
+        """
+        return curves.decision_curve(self._entries.pairs(), thresholds)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The printed table: a row for each criterion, with NaN for what does not apply."""
+        rows = [self[name]._row() for name in self.criteria]
+        return pd.DataFrame(rows, pd.Index(self.criteria, name="criterion"), dtype=float)
+
+    def fold_table(self) -> pd.DataFrame:
+        """A long table: ``n`` and ``value`` by ``repeat``, ``fold`` and ``criterion``."""
+        tables = [
+            breakdowns.by_fold(self._run, repeat, at).assign(repeat=repeat, criterion=name)
+            for repeat in self._repeats
+            for at, name in enumerate(self.criteria)
+        ]
+        table = pd.concat(tables).rename_axis("fold").reset_index()
+        return table[["repeat", "fold", "criterion", "n", "value"]]
 
     @property
-    def _score(self) -> Score:
-        return self._scores[self._at]
+    def _figures(self) -> Figures:
+        return self._by_criterion[self._at]
 
     @property
     def _scorer(self) -> Scorer:
-        return self._run.study.scorers[self._at]
+        return self._run.candidate.scorers[self._at]
 
     @property
-    def _splits(self) -> slice:
-        plan = self._run.plan
-        return slice(plan.splits(self._repeats[0]).start, plan.splits(self._repeats[-1]).stop)
+    def _entries(self) -> breakdowns.Entries:
+        return breakdowns.Entries(self._run, self._repeats)
 
-    @property
-    def _folds(self) -> Folds:
-        plan = self._run.plan
-        return plan.folds if len(self._repeats) > 1 else plan.repeats[self._repeats[0]]
-
-    def _held_out(self, kind: Kind) -> Array:
-        """In the order of ``_folds.rows``."""
-        return self._run.predictions(kind, self._splits)
-
-    def _pairs(self) -> tuple[Array, Array, Array]:
-        """Observed and predicted means, and their weights."""
-        study, rows = self._run.study, self._folds.rows
-        response, weights = study.subject.response, study.setting.weights
-        if response.type == "classes":
-            raise ValueError(
-                f"The response {response.name!r} has {len(response.classes)} classes, so it has "  # type: ignore[arg-type]
-                "no mean to compare. Work from result.probabilities, one class at a time."
-            )
-        predicted = response.derive("mean", self._held_out(study.mean_kind), rows)
-        return (
-            response.values[rows],
-            predicted,
-            np.ones(len(rows)) if weights is None else weights[rows],
-        )
-
-    def _figures(self) -> dict[str, Any]:
+    def _row(self) -> dict[str, Any]:
         lower, upper = self.confint or (None, None)
-        figures = {"value": self.value, "adjusted": self.adjusted, "full": self.full, "se": self.se}
-        return figures | {"lower": lower, "upper": upper}
+        row = {"value": self.value, "adjusted": self.adjusted, "full": self.full, "se": self.se}
+        row |= {"lower": lower, "upper": upper}
+        return row if self.optimism is None else row | {"optimism": self.optimism}
 
-    def _spread(self) -> float | None:
-        return None
+    def _pictures(self, by: Any) -> dict[str, Callable[["Axes"], Any]]:
+        """The plots that every result has."""
+
+        def forest(ax: "Axes") -> None:
+            if by is None:
+                raise ValueError("A forest plot needs groups: plot('forest', by='centre').")
+            table = self.by(by)
+            plots.forest(
+                ax, table, breakdowns.pooled(table, self._scorer, self._run.level), self.criterion
+            )
+
+        def calibration(ax: "Axes") -> None:
+            pairs = self._entries.pairs()
+            with collecting():
+                plots.calibration(ax, self.calibration(), self.calibration_curve(), pairs.predicted)
+
+        return {
+            "calibration": calibration,
+            "decision": lambda ax: plots.decision(ax, self.decision_curve()),
+            "forest": forest,
+            "selection": lambda ax: plots.frequencies(ax, self.selection_frequency),
+        }
 
     def _summary(self) -> Summary:
-        run = self._run
         each = [self[name] for name in dict.fromkeys([self.criterion, *self.criteria])]
         intervals = {one.criterion: one.interval for one in each if one.interval}
-        level = next((f"{100 * one.level:g}% interval" for one in intervals.values()), "")
-        table = [["", "cross-validated", "SD of repeats", "adjusted", "SE", level, "full sample"]]
-        for one in each:
-            numbers = map(figure, [one.value, one._spread(), one.adjusted, one.se])
-            table.append(
-                [one.criterion, *numbers, limits(*one.confint or (None, None)), figure(one.full)]
-            )
-        methods = {name: describing.interval_method(one) for name, one in intervals.items()}
-        if len(set(methods.values())) == 1:
-            remarks = [f"Interval: {methods.popitem()[1]}."]
-        else:
-            remarks = [f"Interval for {name}: {method}." for name, method in methods.items()]
-        reasons = dict.fromkeys(score.no_interval for score in self._scores if score.no_interval)
-        remarks += [f"No interval: {reason}." for reason in reasons]
-        facts = [
-            *describing.model_facts(run),
-            *describing.plan_facts(run, self.seed, len(self._repeats)),
-            describing.method_fact(run),
-        ]
-        subject = (
-            "a choice of model"
-            if run.study.chosen.selection.model is not None
-            else run.study.subject.name
-        )
+        reasons = [one._figures.no_interval for one in each if not one.interval]
+        run = self._run
         return Summary(
-            f"Cross-validation of {subject}",
-            facts,
-            without_empty_columns(table),
-            remarks,
+            describing.title(run),
+            [
+                *describing.model_facts(run),
+                *describing.plan_facts(run, self.seed, self._repeats),
+                *describing.method_facts(run, self._repeats),
+            ],
+            describing.figures_table({one.criterion: one._row() for one in each}, run.level),
+            describing.interval_remarks(intervals, reasons),
             self.notes,
         )

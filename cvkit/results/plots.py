@@ -53,11 +53,14 @@ def _name_rows(ax: "Axes", names: Iterable[Any]) -> None:
     ax.set_ylim(len(labels) - 0.5, -0.5)
 
 
-def _name_columns(ax: "Axes", names: Iterable[Any]) -> None:
+def _name_columns(ax: "Axes", names: Iterable[Any], step: int = 1) -> None:
     labels = [_plain(name, 18) for name in names]
-    slanted = len(labels) * max(map(len, labels)) > 54
-    style: dict[str, Any] = {"rotation": 45, "ha": "right"} if slanted else {}
-    ax.set_xticks(range(len(labels)), labels, **style)
+    style: dict[str, Any] = {}
+    if len(labels) > 20:
+        style = {"rotation": 90, "fontsize": "x-small"}
+    elif len(labels) * max(map(len, labels)) > 54:
+        style = {"rotation": 45, "ha": "right"}
+    ax.set_xticks(step * np.arange(len(labels)), labels, **style)
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -78,31 +81,31 @@ def _legend(ax: "Axes") -> None:
 
 
 def by_fold(
-    ax: "Axes", values: pd.Series, value: float, full: float, confint: tuple[float, float] | None
+    ax: "Axes",
+    values: pd.Series,
+    value: float,
+    full: float | None,
+    confint: tuple[float, float] | None,
 ) -> None:
     """The criterion in each fold or repeat, beside its overall and full-sample values."""
     ax.plot(np.arange(len(values)), values.to_numpy(), **_dots(len(values)))
-    ax.axhline(value, color="C1", label="cross-validated")
-    ax.axhline(full, label="full sample", **_REFERENCE)
+    ax.axhline(value, color="C1", label="estimate")
+    if full is not None:
+        ax.axhline(full, label="full sample", **_REFERENCE)
     if confint is not None:
         ax.axhspan(*confint, color="C1", alpha=0.15, linewidth=0, label="interval")
-    if len(values) <= 20:
-        _name_columns(ax, values.index)
-    ax.set_xlabel(_plain(values.index.name or "fold") if len(values) <= 20 else _numbered(values))
+    numbered = values.index.equals(pd.RangeIndex(len(values)))
+    if len(values) <= 20 or not numbered:
+        step = int(np.ceil(len(values) / (1.5 * _MOST_NAMES)))
+        _name_columns(ax, values.index[::step].astype(str), step)
+    ax.set_xlabel(_plain(values.index.name or "fold"))
     ax.set_ylabel(_plain(values.name))
     _legend(ax)
 
 
-def _numbered(values: pd.Series) -> str:
-    return "repeat" if values.index.name == "repeat" else "fold number"
-
-
-def coefficients(ax: "Axes", table: pd.DataFrame | None) -> None:
-    """Each coefficient in each fold, scaled so that all can share an axis."""
-    if table is None:
-        raise ValueError("This model reports no coefficients. Try plot('folds').")
-    scaled = table / table.abs().mean().replace(0, 1)
-    title = "coefficient / its mean absolute value"
+def coefficients(ax: "Axes", scaled: pd.DataFrame) -> None:
+    """Each coefficient in each fold, in standard errors."""
+    title = "coefficient / its standard error"
     if scaled.shape[1] > _MOST_NAMES:
         title += f"\n(the {_MOST_NAMES} least stable of {scaled.shape[1]:,})"
         scaled = scaled.loc[
@@ -139,12 +142,54 @@ def confusion(ax: "Axes", observed: Array, predicted: Array, classes: pd.Index) 
     ax.set(xlabel="held-out prediction", ylabel="observed")
 
 
-def calibration(ax: "Axes", table: pd.DataFrame) -> None:
-    """The calibration table, beside the line of perfect calibration."""
-    ax.vlines(table["predicted"], table["lower"], table["upper"], alpha=0.5)
-    ax.plot(table["predicted"], table["observed"], "o-")
-    ax.axline((table["predicted"].mean(),) * 2, slope=1, **_REFERENCE)
-    ax.set(xlabel="mean held-out prediction", ylabel="observed mean, with 95% limits")
+def calibration(ax: "Axes", table: pd.DataFrame, curve: pd.DataFrame, predicted: Array) -> None:
+    """The smooth curve with its band, the bins, and a rug of the predictions."""
+    ax.fill_between(curve["predicted"], curve["lower"], curve["upper"], alpha=0.2, linewidth=0)
+    ax.plot(curve["predicted"], curve["observed"], label="smooth, with its band")
+    ax.vlines(table["predicted"], table["lower"], table["upper"], color="C1", alpha=0.4)
+    ax.plot(table["predicted"], table["observed"], "o", color="C1", ms=4, label="bins")
+    ax.axline((table["predicted"].mean(),) * 2, slope=1, label="perfect", **_REFERENCE)
+    rug = np.sort(predicted)[:: len(predicted) // 1000 + 1]
+    ax.vlines(rug, 0, 0.03, "0.2", alpha=0.25, linewidth=0.6, transform=ax.get_xaxis_transform())
+    ax.set(xlabel="held-out prediction", ylabel="observed mean")
+    _legend(ax)
+
+
+def decision(ax: "Axes", table: pd.DataFrame) -> None:
+    """Each model's net benefit, up to where none has any. The last two columns are all and none."""
+    thresholds, models = table.index.to_numpy(), table.iloc[:, :-2]
+    lines = [ax.plot(thresholds, benefit.to_numpy())[0] for _, benefit in models.items()]
+    lines += ax.plot(thresholds, table.iloc[:, -2].to_numpy(), **_REFERENCE)
+    lines.append(ax.axhline(0, color="0.2", linewidth=1))
+    top = max(table.to_numpy().max(), 1e-3)
+    useful = thresholds[(models > top / 50).any(axis=1)].max(initial=0.05)
+    ax.set(xlim=(0, min(1, useful + 0.1)), ylim=(-0.15 * top, 1.1 * top))
+    ax.set(xlabel="threshold probability", ylabel="net benefit")
+    labels = [*map(_plain, models.columns), "act on all", "act on none"]
+    ax.legend(lines, labels, frameon=False, fontsize="small")
+
+
+def instability(ax: "Axes", fitted: Array, differences: Array) -> None:
+    """How far each row's prediction moves between resamples, against the final prediction."""
+    ax.plot(fitted, differences, **_dots(len(fitted)))
+    ax.axhline(differences.mean(), label="mean", **_REFERENCE)
+    ax.set(xlabel="final model's prediction", ylabel="mean absolute difference in resamples")
+    ax.set_ylim(bottom=0)
+    _legend(ax)
+
+
+def forest(ax: "Axes", table: pd.DataFrame, pooled: pd.Series, criterion: str) -> None:
+    """Each group's value and interval, and below them a diamond for the pooled value."""
+    rows, last = np.arange(len(table)), len(table)
+    ax.hlines(rows, table["lower"], table["upper"], alpha=0.7)
+    ax.scatter(table["value"], rows, 10 + 50 * table["n"] / table["n"].max(), marker="s", zorder=3)
+    ax.hlines(last, pooled["new_lower"], pooled["new_upper"], "C1", alpha=0.5, label="a new group")
+    corners = pooled[["lower", "value", "upper", "value"]]
+    ax.fill(corners, last + np.array([0, -0.3, 0, 0.3]), color="C1", label="pooled")
+    ax.axvline(pooled["value"], **_REFERENCE)
+    _name_rows(ax, [*(f"{name} (n = {n:,})" for name, n in table["n"].items()), "Pooled"])
+    ax.set_xlabel(_plain(criterion))
+    _legend(ax)
 
 
 def frequencies(ax: "Axes", shares: pd.Series | None) -> None:
@@ -154,24 +199,41 @@ def frequencies(ax: "Axes", shares: pd.Series | None) -> None:
     shown = shares.iloc[:_MOST_NAMES]
     ax.barh(range(len(shown)), shown.to_numpy())
     _name_rows(ax, shown.index)
-    cut = f" (the first {len(shown)} of {len(shares):,})" * (len(shown) < len(shares))
+    cut = f" (the first {len(shown)} of {len(shares):,})" if len(shown) < len(shares) else ""
     ax.set(xlim=(0, 1), xlabel=f"share of folds that chose it{cut}")
 
 
-def comparison(
-    ax: "Axes", table: pd.DataFrame, criterion: str, best: int, threshold: float | None
-) -> None:
-    """Each model's value with its interval or, failing that, one standard error each way."""
+def _models(ax: "Axes", table: pd.DataFrame, best: int) -> None:
+    """Each row's value with its interval or, failing that, one standard error each way."""
     rows, value = np.arange(len(table)), table["value"].to_numpy()
-    if table["lower"].notna().all():
+    if table["lower"].notna().any():
         ax.hlines(rows, table["lower"], table["upper"], alpha=0.6, label="interval")
-    elif table["se"].notna().any():
-        ax.hlines(rows, value - table["se"], value + table["se"], alpha=0.6, label="± one SE")
+    if (lacking := table["lower"].isna() & (table["se"] > 0)).any():
+        se = table["se"].where(lacking)
+        ax.hlines(rows, value - se, value + se, "C2", alpha=0.6, label="± one SE")
     ax.plot(value, rows, "o")
     ax.plot(value[best], best, "o", color="C1", label="best")
+    ax.grid(axis="y", color="0.92")
+
+
+def differences(
+    ax: "Axes", table: pd.DataFrame, own: pd.Series, criterion: str, reference: Any, best: int
+) -> None:
+    """Each model's paired difference from the reference. Its own value follows its name."""
+    _models(ax, table, best)
+    ax.axvline(0, **_REFERENCE)
+    _name_rows(ax, [f"{name} ({value:.4g})" for name, value in own.items()])
+    ax.set_xlabel(f"{_plain(criterion)}, less that of {_plain(reference)} (paired)")
+    _legend(ax)
+
+
+def values(
+    ax: "Axes", table: pd.DataFrame, criterion: str, best: int, threshold: float | None
+) -> None:
+    """Each model's own value."""
+    _models(ax, table, best)
     if threshold is not None:
         ax.axvline(threshold, label="one SE from the best", **_REFERENCE)
     _name_rows(ax, table.index)
-    ax.grid(axis="y", color="0.92")
     ax.set_xlabel(f"cross-validated {_plain(criterion)}")
     _legend(ax)

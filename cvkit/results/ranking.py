@@ -1,81 +1,90 @@
 """Which of several models is best, and by how much."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvkit.common.arrays import Array
-from cvkit.results.comparison import Difference, Ranking
-from cvkit.running.run import Run, Score
-from cvkit.scoring.intervals import Interval, wald_interval
-from cvkit.scoring.scorer import Scorer
+from cvkit.contract.criteria import Criterion
+from cvkit.results.base import Result
+from cvkit.scoring.direction import directed
+from cvkit.scoring.figures import Influences, finish_slope
+from cvkit.scoring.intervals import Interval, symmetric_interval
+from cvkit.scoring.one_se import simplest_within
 
 
-def best_model(scorer: Scorer, scores: Mapping[Any, Score]) -> Any:
-    """The name of the best score."""
-    return scorer.criterion.best({name: each.value for name, each in scores.items()})
+class Difference(NamedTuple):
+    """A model's criterion less the reference model's."""
+
+    value: float
+    se: float | None = None
+    interval: Interval | None = None
+    no_interval: str | None = None
 
 
-def slope(scorer: Scorer, run: Run, score: Score) -> float:
-    """How fast the criterion rises with the mean loss: the factor of the delta method."""
-    if scorer.is_mean or score.losses is None:
-        return 1.0
-    mean = scorer.mean(score.losses, run.rows)
-    step = 1e-6 * abs(mean)
-    return (scorer.finish(mean + step) - scorer.finish(mean - step)) / (2 * step) if step else 1.0
+class Ranking(NamedTuple):
+    """How the models stand by one criterion.
+
+    Attributes:
+        criterion: With the direction that was used.
+        one_se: The name of the simplest model within ``margin`` of the best, if that is known.
+        margin: The standard error of the best model's value.
+    """
+
+    criterion: Criterion
+    best: Any
+    reference: Any
+    differences: Mapping[Any, Difference]
+    one_se: Sequence[Any] = ()
+    margin: float | None = None
 
 
-def _linearised(scorer: Scorer, run: Run, score: Score) -> Array:
-    return slope(scorer, run, score) * np.asarray(score.losses)
+def rank(results: Mapping[Any, Result], reference: Sequence[Any], simplest: str | None) -> Ranking:
+    """Rank results that describe one criterion. ``reference`` holds a model's name, or nothing."""
+    criterion = directed(next(iter(results.values()))._scorer)
+    values = {name: each.value for name, each in results.items()}
+    best = criterion.best(values)
+    against = reference[0] if reference else best
+    differences = {name: _difference(each, results[against]) for name, each in results.items()}
+    spread, influences = results[best]._figures.spread, _influences(results[best])
+    if spread is None or influences is None:
+        return Ranking(criterion, best, against, differences)
+    margin = spread.se * _slope(results[best])
+    sizes = {name: each._run.candidate.chosen.n_parameters for name, each in results.items()}
+    one_se = simplest_within(margin, criterion, values, sizes, simplest)
+    return Ranking(criterion, best, against, differences, one_se, margin)
 
 
-def rank(
-    at: int, runs: Mapping[Any, Run], scores: Mapping[Any, Score], nested: Mapping[Any, Interval]
-) -> Ranking:
-    """Rank by criterion number ``at``. ``nested`` has intervals for differences in mean loss."""
-    scorer = next(iter(runs.values())).study.scorers[at]
-    best = best_model(scorer, scores)
-    run, top = runs[best], scores[best]
-    gaps = {name: each.value - top.value for name, each in scores.items()}
-    if top.losses is None:
-        return Ranking(best, {name: Difference(gap) for name, gap in gaps.items()})
-
-    def error(losses: Array) -> float | None:
-        return run.standard_error(*run.per_row(losses, run.rows))
-
-    linear = {name: _linearised(scorer, run, each) for name, each in scores.items()}
-    clusters = run.plan.setting.clusters
-    differences = {}
-    for name, score in scores.items():
-        with np.errstate(invalid="ignore"):
-            se = error(linear[name] - linear[best])
-        interval = None
-        if name in nested and name != best:
-            factor = (slope(scorer, run, score) + slope(scorer, run, top)) / 2
-            found = nested[name]
-            interval = Interval(*(factor * figure for figure in found[:4]), *found[4:])  # type: ignore[call-arg,arg-type]
-        elif name != best and se is not None and score.interval and top.interval:
-            centre = score.interval.centre - top.interval.centre
-            interval = wald_interval(
-                centre, se, top.interval.level, clusters and len(clusters.labels)
-            )
-        differences[name] = Difference(gaps[name], se, interval)
-
-    margin = error(linear[best])
-    if margin is None:
-        return Ranking(best, differences)
-    badness = scorer.criterion.badness
-    near = [name for name in scores if badness(scores[name].value) <= badness(top.value) + margin]
-    simplest = min(near, key=lambda name: (_parameters(runs[name]), badness(scores[name].value)))
-    threshold = top.value + (-margin if scorer.criterion.better == "higher" else margin)
-    return Ranking(best, differences, simplest, threshold)
+def _influences(result: Result) -> Influences | None:
+    return result._run.evaluation.influences[result._at]
 
 
-def _parameters(run: Run) -> float:
-    """How many parameters the model chosen on all rows has; unknown counts as most."""
-    study = run.study
-    count = study.subject.info.n_parameters
-    if study.steps and (estimates := study.chosen.estimates()) is not None:
-        count = estimates.n_parameters or len(estimates.coefficients)
-    return np.inf if count is None else count
+def _slope(result: Result) -> float:
+    influences = _influences(result)
+    return 1.0 if influences is None else finish_slope(result._scorer, influences)
+
+
+def _difference(result: Result, other: Result) -> Difference:
+    """The paired difference: each row's loss or influence is subtracted before anything else."""
+    run, gap = result._run, result.value - other.value
+    ours, theirs = _influences(result), _influences(other)
+    reason = result._figures.no_interval or other._figures.no_interval
+    if ours is None or theirs is None:
+        return Difference(gap, no_interval=reason)
+    with np.errstate(invalid="ignore"):
+        paired = _slope(result) * ours.values - _slope(other) * theirs.values
+    spread = run.plan.spread(Influences(paired, ours.rows), result._scorer.weights)
+    if spread is None or result._run is other._run:
+        return Difference(gap, spread and spread.se, no_interval=None if spread else reason)
+    first, second = result._figures.interval, other._figures.interval
+    if first and second:
+        return Difference(
+            gap, spread.se, symmetric_interval(first.centre - second.centre, spread, run.level)
+        )
+    nested = run.nested and run.nested.interval(run.name, result._at, is_difference=True)
+    if not (nested and (result._figures.nested or other._figures.nested)):
+        return Difference(gap, spread.se, no_interval=reason)
+    factor = (_slope(result) + _slope(other)) / 2
+    return Difference(
+        gap, spread.se, nested.mapped(lambda each: factor * each)._replace(se=factor * nested.se)
+    )

@@ -1,7 +1,7 @@
 """The result of a repeated cross-validation."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -32,34 +32,36 @@ class RepeatedResult(Result):
     @property
     def sd(self) -> float:
         """The standard deviation of the runs' values: how much the choice of folds matters."""
-        return float(np.std([run._scores[self._at].value for run in self._runs], ddof=1))
+        return float(np.std([run.value for run in self.runs], ddof=1))
 
     @property
     def losses(self) -> pd.Series | None:
         """Each row's mean loss over the repeats, for a casewise criterion."""
-        losses, index = self._score.losses, self._run.study.subject.index
-        return None if losses is None else pd.Series(losses, index, name="loss", copy=True)
+        influences = self._run.evaluation.influences[self._at]
+        if influences is None or not self._scorer.casewise:
+            return None
+        index = self._run.candidate.model.index[influences.rows]
+        return pd.Series(influences.values, index, name="loss", copy=True)
 
-    def to_frame(self) -> pd.DataFrame:
+    def repeat_table(self) -> pd.DataFrame:
         """A row for each repeat: ``value``, ``adjusted``, ``full``, ``se`` and the limits."""
-        return pd.DataFrame([run._figures() for run in self.runs], dtype=float).rename_axis(
-            "repeat"
-        )
+        return pd.DataFrame([run._row() for run in self.runs], dtype=float).rename_axis("repeat")
 
-    def plot(self, kind: str = "repeats", *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, kind: str = "repeats", *, by: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the result with matplotlib, and return the axes.
 
         Args:
-            kind: ``"repeats"``, the criterion by repeat; ``"calibration"``; or ``"selection"``.
+            kind: ``"repeats"``, the criterion by repeat; or ``"calibration"``, ``"decision"``,
+                ``"forest"`` or ``"selection"``, as for one run.
+            by: The groups of a forest plot, as for `by`.
             ax: Where to draw; by default a new figure.
         """
-        values = self.to_frame()["value"].rename(self.criterion)
-        pictures = {
-            "repeats": lambda ax: plots.by_fold(ax, values, self.value, self.full, self.confint),
-            "calibration": lambda ax: plots.calibration(ax, self.calibration()),
-            "selection": lambda ax: plots.frequencies(ax, self.selection_frequency),
-        }
-        return plots.draw(kind, ax, pictures)
 
-    def _spread(self) -> float:
-        return self.sd
+        def repeats(ax: "Axes") -> None:
+            values = self.repeat_table()["value"].rename(self.criterion)
+            plots.by_fold(ax, values, self.value, self.full, self.confint)
+
+        return plots.draw(kind, ax, {"repeats": repeats} | self._pictures(by))
+
+    def _row(self) -> dict[str, Any]:
+        return super()._row() | {"sd": self.sd}

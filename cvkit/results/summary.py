@@ -23,7 +23,7 @@ class Summary(NamedTuple):
         lines = [self.title]
         lines += [_wrapped(f"{label}:".ljust(indent), fact) for label, fact in self.facts]
         widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
-        widths[0] = max(len(row[0]) * (len(row[0]) <= _LONGEST_LABEL) for row in self.table)
+        widths[0] = max(len(row[0]) for row in self.table if len(row[0]) <= _LONGEST_LABEL)
         lines.append("")
         for label, *cells in self.table:
             if len(label) > _LONGEST_LABEL:

@@ -1,4 +1,4 @@
-"""One model or procedure, made ready for the fold loop."""
+"""A model with its own steps and scorers, made ready for the fold loop."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,157 +8,143 @@ from typing import Any
 import numpy as np
 
 from cvkit.common.arrays import Array
-from cvkit.common.notes import collecting, note
+from cvkit.common.notes import note
 from cvkit.contract.criteria import Criterion
-from cvkit.contract.folds import Folds
-from cvkit.contract.protocols import FoldSolver, Kind
-from cvkit.contract.response import Reoriented
-from cvkit.fitting.baseline import TrainingMean
-from cvkit.fitting.fold_loop import Job, is_squared_error
-from cvkit.fitting.parallel import Workers
-from cvkit.fitting.refitting import Refitter, TransformedFit, apply_steps, predict
-from cvkit.fitting.training import Setting, Step, Training
-from cvkit.models.claimed import Subject
+from cvkit.contract.folds import Folds, Resamples
+from cvkit.contract.kinds import LABEL, MEAN, Kind, PredictionKind
+from cvkit.contract.scheme import Scheme
+from cvkit.fitting.fold_loop import FoldLoop
+from cvkit.fitting.on_rows import ModelOnRows
+from cvkit.fitting.refitting import Procedure
+from cvkit.fitting.transformed import TransformedFit
+from cvkit.models.claimed import ClaimedModel
 from cvkit.scoring.scorer import Scorer
 
 _MOST_PREDICTIONS = 10**8  # that the bias adjustment may cost without being asked for
 _MOST_COEFFICIENTS = 2**20  # that are kept before anyone asks for them
 
 
-def fast_solver(training: Training) -> FoldSolver | None:
-    """The plugin's fast path for these rows, if it has one and may use it."""
-    subject, setting = training.subject, training.setting
-    if setting.method == "refit" or not replace(training, rows=None).is_original:
-        return None
-    solver = subject.binding.fold_solver(
-        subject.template,
-        subject.data if training.rows is None else training.data,
-        setting.method == "approximate",
-        setting.random_effects,
-        setting.new_groups,
-        training.clusters,
-    )
-    return Reoriented(solver, subject.response) if solver and subject.response.swapped else solver
+class Candidate:
+    """One entry of a comparison, or the one model of `cvkit.cv`.
 
-
-class Study:
-    """A subject, its selection steps and its criteria.
+    Args:
+        alternatives: The models that the procedure may put in the place of this one.
 
     Attributes:
-        chosen: The outcome of the steps on all rows.
-        scorers: One for each criterion.
+        chosen: The outcome of the procedure on all rows.
+        main_source: The kind from which a result's ``predictions`` are derived.
+        loop: The loop that gives held-out predictions and nothing more.
     """
 
     def __init__(
         self,
-        subject: Subject,
-        setting: Setting,
-        steps: Sequence[Step],
+        whole: ModelOnRows,
         criteria: Sequence[Criterion],
+        procedure: Procedure | None = None,
+        alternatives: Sequence[ClaimedModel] = (),
     ) -> None:
-        self.subject, self.setting = subject, setting
-        self.scorers = tuple(Scorer.of(c, subject.response, setting.weights) for c in criteria)
-        whole = Training(subject, setting, None, subject.info.formula)
-        self.steps = [step.prepare(whole) if hasattr(step, "prepare") else step for step in steps]
-        self.chosen = apply_steps(whole, self.steps)
-        self._refitter = Refitter(whole, self.steps)
-        self._fast = None if steps else fast_solver(whole)
-        self.mean_kind: Kind = subject.response.source("mean") or "mean"
-        self.kinds = tuple(dict.fromkeys([self.mean_kind, *(each.kind for each in self.scorers)]))
+        self.whole = whole = replace(whole, options=whole.options._replace(criterion=criteria[0]))
+        self.model, self.procedure = whole.model, procedure
+        self._models = [whole.model, *alternatives]
+        self.scorers = tuple(self._scorer(criterion) for criterion in criteria)
+        self.main_source = self._source(self.model.response.main_kind)
+        self.chosen = whole if procedure is None else procedure(whole)
+        kinds = dict.fromkeys([self.main_source, *(each.source for each in self.scorers)])
+        self.loop = FoldLoop.of(whole, tuple(kinds), procedure)
 
-    def solver(self, folds: Folds) -> FoldSolver:
-        """The fast path if it can serve; it knows only whether a row is in or out of training."""
-        return self._refitter if self._fast is None or folds.repeats_rows else self._fast
+    def _scorer(self, criterion: Criterion) -> Scorer:
+        scorer, *_ = (Scorer.of(criterion, each, self.whole.units.weights) for each in self._models)
+        return (
+            scorer if len(self._models) == 1 else replace(scorer, source=self._source(scorer.kind))
+        )
 
-    def job(self, folds: Folds) -> Job:
-        """The job that gives held-out predictions and nothing more."""
-        solver = self.solver(folds)
-        return Job(solver, None if solver is self._refitter else self._refitter, self.kinds)
+    def _source(self, kind: PredictionKind) -> PredictionKind:
+        """What to ask for. Models that offer different kinds each derive this one themselves."""
+        first, *others = {each.source_of(kind) for each in self._models}
+        if first is None and not others:
+            raise ValueError(
+                f"{self.model.name} offers no prediction of kind {str(kind)!r}, which its response "
+                f"needs. It offers {', '.join(self.model.kinds)}."
+            )
+        if first is not None and not others:
+            return first
+        return LABEL if kind == MEAN and "classes" in self.model.response.types else kind
 
-    def whole_job(self, folds: Folds, repeats: int, adjust: bool | None) -> Job:
-        """The job that also gives what the bias adjustment and the coefficients need."""
-        job, weights = self.job(folds), self.setting.weights
+    @property
+    def is_independent(self) -> bool:
+        """Whether every model that it may fit takes its rows to be independent."""
+        return all(each.info.independent and not each.info.groups for each in self._models)
+
+    @property
+    def most_parameters(self) -> int | None:
+        """The number of parameters in the largest model that it may fit, if that is known."""
+        counts = [each.info.n_parameters for each in self._models]
+        return None if None in counts else max(counts)  # type: ignore[type-var]
+
+    def fitted(self, kind: Kind) -> Array:
+        """The predictions of the fit to all rows, for those rows."""
+        values = None if self.loop.fast is None else self.loop.fast.fitted(kind)
+        return self.chosen.predict(kind, None, self.model.response) if values is None else values
+
+    def whole_loop(self, scheme: Scheme, first: Folds, reps: int, adjust: bool | None) -> FoldLoop:
+        """The loop that also gives what the scheme, the adjustment and the coefficients need."""
+        solver, scorers = self.loop.solver(first), self.scorers
         adjusted = []
-        if adjust is not False and folds.is_partition:
-            adjusted = [each for each in self.scorers if each.is_mean]
-        quadratic = len(folds) > 100 and len(folds) * folds.n > _MOST_PREDICTIONS
-        if adjust is None and quadratic and not job.solver.refits:
-            cheap = [s for s in adjusted if job.solver.closed_form and is_squared_error(s)]
+        if adjust is not False and first.is_partition:
+            adjusted = [at for at, each in enumerate(scorers) if each.is_mean]
+        quadratic = len(first) > 100 and len(first) * first.n > _MOST_PREDICTIONS
+        if adjust is None and quadratic and not solver.refits:
+            cheap = [at for at in adjusted if solver.closed_form and scorers[at].is_squared_error]
             if len(cheap) < len(adjusted):
                 note(
-                    f"The bias adjustment was skipped: it would score {len(folds):,} fits on "
-                    f"{folds.n:,} rows each, and is tiny with so many folds. Pass adjust=True "
+                    f"The bias adjustment was skipped: it would score {len(first):,} fits on "
+                    f"{first.n:,} rows each, and is tiny with so many folds. Pass adjust=True "
                     "to compute it."
                 )
             adjusted = cheap
-        cells = repeats * len(folds) * len(job.solver.coefficient_names)
+        parts = [tuple(scheme.rescoring(each.criterion)) for each in scorers]
+        cells = reps * len(first) * len(solver.coefficient_names)
         return replace(
-            job,
+            self.loop,
+            scorers=scorers,
             adjusted=tuple(adjusted),
-            shares=None if weights is None else weights / weights.sum(),
-            coefficients=job.solver.refits or cells <= _MOST_COEFFICIENTS,
+            rescored=tuple((at, each) for at, each in enumerate(parts) if each),
+            fitted=self.fitted(self.main_source) if isinstance(first, Resamples) else None,
+            coefficients=solver.refits or cells <= _MOST_COEFFICIENTS,
         )
 
-    def full_values(self) -> list[float]:
-        """Each criterion of the fit to all rows, on those rows."""
-        fitted = {}
-        for kind in {each.kind for each in self.scorers}:
-            values = None if self._fast is None else self._fast.fitted(kind)
-            fitted[kind] = (
-                predict(self.chosen, kind, None, self.subject.response)
-                if values is None
-                else values
+    def paired_with(self, scorer: Scorer, row: int) -> Array:
+        """The full fit's predictions for all rows, had each of them the response of one row."""
+        response, rows = self.model.response, np.full(self.model.n, row)
+        source = scorer.source
+        if source.reads_response and "binary" in response.types and self.model.info.trials is None:
+            source = self.main_source  # the mean is the whole distribution
+        if not source.reads_response:
+            return replace(scorer, source=source).yhat(self._fitted_once(source), rows)
+        column, chosen = response.name, self.chosen
+        if column not in chosen.data.columns or chosen.edits:
+            raise ValueError(
+                f"The .632+ estimator of {scorer.name!r} needs a response that is a plain column, "
+                f"and {column} is not. Use estimator='optimism', or a criterion of the mean."
             )
-        with np.errstate(all="ignore"):
-            return [each.value(fitted[each.kind], slice(None)) for each in self.scorers]
+        frame = chosen.data.assign(**{column: chosen.data[column].array.take(rows)})
+        return chosen.model.predict(chosen.fit, frame, source, chosen.options.effects, (column,))
 
-    @property
-    def model(self) -> Any:
-        """The fit to all rows."""
-        chosen = self.chosen
-        if chosen.is_original and chosen.subject.fit is not None:
-            fit = chosen.subject.fit
-        else:
-            fit = chosen.fit()
-        fit = fit.unwrap() if hasattr(type(fit), "unwrap") else fit
-        return TransformedFit(fit, chosen.edits, chosen.selection.powers) if chosen.edits else fit
+    def _fitted_once(self, kind: Kind) -> Array:
+        if kind not in self._fitted:
+            self._fitted[kind] = self.fitted(kind)
+        return self._fitted[kind]
 
     @cached_property
-    def _null(self) -> "Study | None":
-        subject = self.subject
-        if subject.info.baseline is None:
-            return None
-        template = subject.info.baseline()
-        info = replace(subject.info, template=template, formula=None, fit=None, factors=())
-        null = replace(subject, info=info, template=template, given=None)
-        setting = self.setting._replace(method="auto")
-        return Study(null, setting, (), [each.criterion for each in self.scorers])
+    def _fitted(self) -> dict[Kind, Array]:
+        return {}
 
-    def baseline(self, scorer: Scorer, folds: Folds) -> float | None:
-        """A criterion of the model with no predictors; None if that cannot be scored by it."""
-        with collecting():
-            if self._null is not None:
-                job = replace(self._null.job(folds), kinds=(scorer.kind,))
-            else:
-                response = replace(self.subject.response, kinds=(self.mean_kind,))
-                if response.source(scorer.criterion.kind) is None:
-                    return None
-                scorer = Scorer.of(scorer.criterion, response, scorer.weights)
-                job = Job(
-                    TrainingMean(response, self.subject.info.frequencies), None, (scorer.kind,)
-                )
-            try:
-                return scorer.value(
-                    job.run(folds).predictions[scorer.kind], folds.rows, folds.owner
-                )
-            except ValueError:  # as for a calibration slope, when predictions do not vary
-                return None
-
-    def losses(self, folds: Folds, workers: Workers) -> list[Array]:
-        """Each casewise criterion's loss for every entry of ``folds.rows``."""
-        outcome = self.job(folds).run(folds, workers)
-        for each in outcome.notes:
-            if each.warn:
-                note(f"In the nested interval's fits: {each.text}", topic=each.topic or each.text)
-        casewise = [each for each in self.scorers if each.casewise]
-        return [each.losses(outcome.predictions[each.kind], folds.rows) for each in casewise]
+    @property
+    def fit(self) -> Any:
+        """The fit to all rows, as the user gets it."""
+        chosen = self.chosen
+        original = chosen.rows is None and chosen.is_unchanged
+        given = chosen.model.fit if original else None
+        fit = chosen.fit if given is None else given
+        fit = fit.unwrap() if hasattr(type(fit), "unwrap") else fit
+        return TransformedFit(fit, chosen.edits, chosen.selection.powers) if chosen.edits else fit

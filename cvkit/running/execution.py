@@ -1,209 +1,214 @@
-"""A whole call: from models and options to results."""
+"""A whole call: from models and options to runs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from cvkit.common.arrays import Array
 from cvkit.common.frames import as_frame
-from cvkit.common.notes import Note, collecting, merge, note
-from cvkit.contract.folds import Folds
+from cvkit.common.notes import Note, collecting, note
+from cvkit.contract.criteria import Criterion
+from cvkit.fitting.on_rows import ModelOnRows
 from cvkit.fitting.parallel import Workers
 from cvkit.fitting.progress import Progress
-from cvkit.models.claimed import Subject, check_comparable
-from cvkit.results import ranking
-from cvkit.results.base import Result
-from cvkit.results.comparison import Comparison
-from cvkit.results.repeated import RepeatedResult
-from cvkit.results.single import CVResult
-from cvkit.running.candidate import Study
+from cvkit.fitting.refitting import Procedure
+from cvkit.models.claimed import ClaimedModel, parameters_of
+from cvkit.models.comparable import check_same_measure, check_same_sample
+from cvkit.running.candidate import Candidate
+from cvkit.running.evaluation import Evaluation, evaluate
 from cvkit.running.options import Options
-from cvkit.running.plan import Plan
-from cvkit.running.run import Run, Score
+from cvkit.running.plan import Plan, reserved_columns
+from cvkit.running.run import Run
+from cvkit.running.uncertainty import NestedStudy, nests_cheaply, with_interval
 from cvkit.scoring import nested
-from cvkit.scoring.intervals import Interval
-from cvkit.scoring.scorer import read_criteria
-from cvkit.splitting import columns
+from cvkit.scoring.direction import directed
+from cvkit.scoring.intervals import note_heavy_losses
+from cvkit.scoring.scorer import Scorer, read_criteria
+
+# These do not care which of two classes is the event, or how classes are labelled.
+_ANY_CODING = frozenset(
+    "mse rmse mae median_absolute_error r2 brier bayes_rule log_score deviance auc "  # noqa: SIM905
+    "calibration_slope".split()
+)
 
 
-class Validation:
-    """Cross-validates models on the same folds. `cvkit.cv` is the case of one model."""
+class Entry(NamedTuple):
+    """A model as the user gave it, and the steps to run before each of its fits."""
 
-    def __init__(self, models: Mapping[Any, Any], data: Any, options: Options) -> None:
-        self._options = options
-        self._shared: list[Note] = []
-        self._own: dict[Any, list[Note]] = {name: [] for name in models}
-        self._runs: dict[Any, Run] = {}
-        self._repeats: dict[Any, list[list[Score]]] = {}  # by model, criterion and repeat
-        self._scores: dict[Any, list[Score]] = {}  # by model and criterion
-        self._nested: dict[int, dict[Any, Interval]] = {}  # for differences, by criterion and model
-        with (
-            collecting(filtered=True) as self._shared,
-            closing(Progress(options.progress)) as progress,
-        ):
-            self._workers = Workers(options.n_jobs, progress)
-            plan, studies = self._set_up(models, None if data is None else as_frame(data))
-            partitions = None
-            if options.interval == "nested" and plan.repeats[0].is_partition:
-                if options.folds is not None:
-                    note(
-                        "The nested interval draws random folds of its own, and does not use "
-                        "those given. If rows belong together, pass clusters=."
-                    )
-                partitions = nested.nested_partitions(plan.folds.n, plan.setting)
-                progress.expect(len(studies) * nested.fit_count(partitions))
-            progress.expect(len(studies) * len(plan.folds))
-            for name, study in studies.items():
-                with self._about(name):
-                    self._run(name, study, plan)
-            if partitions is not None:
-                self._add_nested_intervals(partitions, plan)
+    model: Any
+    procedure: Procedure | None
+
+
+class _Notebook(dict[Any, list[Note]]):
+    """Each model's notes."""
 
     @contextmanager
-    def _about(self, name: Any) -> Iterator[None]:
+    def about(self, name: Any) -> Iterator[None]:
         """File the notes raised inside under one model, and name it in any error."""
         with collecting(filtered=True) as notes:
             try:
                 yield
             except Exception as error:
-                if len(self._own) > 1:
+                if len(self) > 1:
                     error.add_note(f"This concerns the model {name!r}.")
                 raise
-        self._own[name] += notes
+        self[name] += notes
 
-    def _set_up(self, models: Mapping[Any, Any], data: Any) -> tuple[Plan, dict[Any, Study]]:
-        options, steps = self._options, self._options.steps()
-        criteria = None if options.criterion is None else read_criteria(options.criterion)
-        reserved = columns.names_among(options.clusters, options.folds, options.weights)
-        if isinstance(options.stratify, str):
-            reserved += (options.stratify,)
-        subjects = {}
-        for name, model in models.items():
-            with self._about(name):
-                subjects[name] = Subject.of(model, data, options.response, reserved, options.plugin)
-        # Named criteria do not care which of two classes is the event; a user's function may.
-        given = (
-            options.criterion
-            if isinstance(options.criterion, list | tuple)
-            else [options.criterion]
+
+def execute(
+    entries: Mapping[Any, Entry], data: Any, options: Options, reference: Sequence[Any] = ()
+) -> dict[Any, Run]:
+    """Cross-validate models on the same folds. `cvkit.cv` is the case of one model.
+
+    Args:
+        reference: The name, if there is one, of the model that others are set against.
+    """
+    notes = _Notebook({name: [] for name in entries})
+    with collecting(filtered=True) as shared, closing(Progress(options.progress)) as progress:
+        plan, candidates = _set_up(
+            entries, None if data is None else as_frame(data), options, notes
         )
-        check_comparable(subjects, all(isinstance(each, str | None) for each in given))
-        plan = Plan.of(next(iter(subjects.values())), options, reserved)
-
-        studies = {}
-        for name, subject in subjects.items():
-            with self._about(name):
-                subject = subject.prepared()
-                default = "bayes_rule" if subject.response.type == "classes" else "mse"
-                criteria = criteria or read_criteria(subject.info.criterion or default)
-                setting = plan.setting._replace(criterion=criteria[0])
-                studies[name] = study = Study(subject, setting, steps, criteria)
-            if options.interval == "nested" and not any(each.casewise for each in study.scorers):
-                raise ValueError(
-                    f"interval='nested' needs a loss for each row, and {criteria[0].name!r} has "
-                    "none. Use a casewise criterion, such as 'mse', 'brier' or 'log_score'."
-                )
-        return plan, studies
-
-    def _run(self, name: Any, study: Study, plan: Plan) -> None:
-        options = self._options
-        run = self._runs[name] = Run.of(study, plan, options.adjust, self._workers)
-        kind = None if options.interval == "nested" else options.interval
-        self._repeats[name], self._scores[name] = [], []
-        for at in range(len(study.scorers)):
-            repeats = [
-                run.with_interval(at, run.score(at, repeat), folds.rows, kind, options.level)
-                for repeat, folds in enumerate(plan.repeats)
-            ]
-            whole = repeats[0]
-            if len(repeats) > 1:
-                whole = run.with_interval(
-                    at, run.pooled(at, repeats), run.rows, kind, options.level
-                )
-            self._repeats[name].append(repeats)
-            self._scores[name].append(whole)
-
-    def _add_nested_intervals(self, partitions: Array, plan: Plan) -> None:
-        scorers = next(iter(self._runs.values())).study.scorers
-        casewise = [at for at, scorer in enumerate(scorers) if scorer.casewise]
-        best = {at: ranking.best_model(scorers[at], self._by_model(at)) for at in casewise}
-        pairs = [(name, at) for name in self._runs for at in casewise]
-        rivals = [(name, at) for name, at in pairs if name != best[at]]
-
-        def losses_of(folds: Folds) -> list[Array]:
-            losses: dict[tuple[Any, int], Array] = {}
-            for name, run in self._runs.items():
-                with self._about(name):
-                    found = run.study.losses(folds, self._workers)
-                losses |= {(name, at): each for at, each in zip(casewise, found, strict=True)}
-            return [
-                *losses.values(),
-                *(losses[name, at] - losses[best[at], at] for name, at in rivals),
-            ]
-
-        intervals = iter(
-            nested.nested_intervals(losses_of, partitions, plan.setting, self._options.level)
+        workers, nests = (
+            Workers(options.n_jobs, progress),
+            options.interval == "nested" and plan.first.is_partition,
         )
-        for name, at in pairs:
-            with self._about(name):
-                run, scores = self._runs[name], self._scores[name]
-                scores[at] = run.attach(at, scores[at], run.rows, next(intervals))
-        for name, at in rivals:
-            self._nested.setdefault(at, {})[name] = next(intervals)
-
-    def _by_model(self, at: int) -> dict[Any, Score]:
-        return {name: scores[at] for name, scores in self._scores.items()}
-
-    def result(self, name: Any) -> tuple[Result, list[Note]]:
-        """One model's result, and its notes."""
-        run = self._runs[name]
-        plan, index, general = run.plan, run.study.subject.index, self._shared + self._own[name]
-        notes = merge(run.outcome.notes + general, plan.folds, index)
-        whole = (run, range(len(plan.repeats)), tuple(self._scores[name]), 0, plan.seeds[0])
-        if len(plan.repeats) == 1:
-            return CVResult(*whole, _texts(notes)), notes
-
-        of_repeat: list[list[Note]] = [[] for _ in plan.repeats]
-        for each in run.outcome.notes:
-            repeat, fold = divmod(each.fold or 0, len(plan.repeats[0]))
-            of_repeat[repeat].append(each if each.fold is None else each._replace(fold=fold))
-        general = merge(general, plan.folds, index)
-        runs = tuple(
-            CVResult(
-                run,
-                range(repeat, repeat + 1),
-                tuple(scores[repeat] for scores in self._repeats[name]),
-                0,
-                plan.seeds[repeat],
-                _texts(merge(of_repeat[repeat] + general, folds, index)),
+        progress.expect(len(entries) * plan.reps * len(plan.first))
+        if nests:
+            _check_nesting(candidates, options)
+            progress.expect(
+                len(entries) * nested.fit_count(nested.fold_count(plan.first.n, plan.units))
             )
-            for repeat, folds in enumerate(plan.repeats)
-        )
-        return RepeatedResult(*whole, _texts(notes), runs), notes
-
-    def comparison(self) -> tuple[Comparison, list[Note]]:
-        """All models' results, and their notes. A note names its models unless all have it."""
-        results, owners = {}, dict[Note, list[Any]]()
-        for name in self._runs:
-            results[name], own = self.result(name)
-            for each in own:
-                owners.setdefault(each, []).append(name)
-        notes = [
-            each
-            if len(names) == len(results)
-            else each._replace(text=f"{', '.join(map(str, names))}: {each.text}")
-            for each, names in owners.items()
-        ]
-        criteria = next(iter(results.values())).criteria
-        with collecting():
-            rankings = {
-                criterion: ranking.rank(
-                    at, self._runs, self._by_model(at), self._nested.get(at, {})
+        evaluations, nestable = {}, {}
+        for name, candidate in candidates.items():
+            with notes.about(name):
+                found = evaluate(candidate, plan, options.adjust, workers)
+                if nests or nests_cheaply(candidate, plan, found):
+                    nestable[name] = candidate
+                evaluations[name] = with_intervals(
+                    found, candidate, plan, options, name in nestable
                 )
-                for at, criterion in enumerate(criteria)
-            }
-        return Comparison(results, rankings, criteria[0], _texts(notes)), notes
+        study = None
+        if any(figures.nested for each in evaluations.values() for figures in each.figures):
+            references = _references(candidates, evaluations, reference)
+            study = NestedStudy(nestable, references, plan, options.level)
+            if nests:
+                study.compute_now(workers)
+    return {
+        name: Run(name, each, plan, evaluations[name], options.level, shared + notes[name], study)
+        for name, each in candidates.items()
+    }
 
 
-def _texts(notes: list[Note]) -> tuple[str, ...]:
-    return tuple(each.text for each in notes)
+def _set_up(
+    entries: Mapping[Any, Entry], data: Any, options: Options, notes: _Notebook
+) -> tuple[Plan, dict[Any, Candidate]]:
+    criteria = None if options.criterion is None else read_criteria(options.criterion)
+    reserved, models = reserved_columns(options), {}
+    for name, entry in entries.items():
+        with notes.about(name):
+            models[name] = ClaimedModel.of(
+                entry.model, data, options.response, reserved, options.plugin
+            )
+    check_same_sample(models, any_coding=all(each.name in _ANY_CODING for each in criteria or ()))
+    has_steps = any(entry.procedure for entry in entries.values())
+    plan = Plan.of(next(iter(models.values())), options, has_steps)
+
+    prepared, every = {}, {}
+    for name, model in models.items():
+        with notes.about(name):
+            model = model.prepared(plan.units.clusters and plan.units.clusters.codes)
+            _note_withheld(model, options.stratify)
+            whole = ModelOnRows.of(model, plan.units, plan.fit_options)
+            procedure = entries[name].procedure
+            procedure, others = (None, ()) if procedure is None else procedure.prepared(whole)
+            prepared[name], every[name] = (whole, procedure, others), model
+            every |= {f"{other.name}, choice {place}": other for place, other in enumerate(others)}
+    criteria = criteria or (default_criterion(list(every.values())),)
+    candidates = {}
+    for name, (whole, procedure, others) in prepared.items():
+        with notes.about(name):
+            candidates[name] = Candidate(whole, criteria, procedure, others)
+    if len(every) > 1:
+        for scorer in next(iter(candidates.values())).scorers:
+            _check_one_meaning(scorer, every)
+    return plan, candidates
+
+
+def default_criterion(models: Sequence[ClaimedModel]) -> Criterion:
+    """The models' own default, if they agree; otherwise that of their response."""
+    defaults = [read_criteria(each.info.criterion or each.response.criterion)[0] for each in models]
+    if len({each.name for each in defaults}) == 1:
+        return defaults[0]
+    return read_criteria(models[0].response.criterion)[0]
+
+
+def _note_withheld(model: ClaimedModel, stratify: Any) -> None:
+    features, is_column = (
+        model.info.features,
+        isinstance(stratify, str) and stratify in model.source,
+    )
+    if is_column and features is not None and stratify not in (*features, model.response.name):
+        note(
+            f"The column {stratify!r} is named by stratify, so it is not a feature. To keep it as "
+            f"one, pass its values: stratify=data[{stratify!r}].to_numpy().",
+            warn=True,
+        )
+
+
+def _check_one_meaning(scorer: Scorer, models: Mapping[Any, ClaimedModel]) -> None:
+    check_same_measure(scorer.name, scorer.kind, models)
+    if scorer.criterion.score and "is_probability" in parameters_of(scorer.criterion.score):
+        scales = {Scorer.of(scorer.criterion, m, None).is_probability: n for n, m in models.items()}
+        if len(scales) > 1:
+            raise ValueError(
+                f"The criterion {scorer.name!r} does not mean the same for the model "
+                f"{scales[True]!r}, which predicts probabilities, and {scales[False]!r}, which "
+                "does not. Use 'mse' or 'auc'."
+            )
+
+
+def _check_nesting(candidates: Mapping[Any, Candidate], options: Options) -> None:
+    scorers = next(iter(candidates.values())).scorers
+    if not any(each.casewise for each in scorers):
+        raise ValueError(
+            f"interval='nested' needs a loss for each row, and {scorers[0].name!r} has none. Use a "
+            "casewise criterion, such as 'mse', 'brier' or 'log_score'."
+        )
+    if options.folds is not None:
+        note(
+            "The nested interval draws random folds of its own, and does not use those given. If "
+            "rows belong together, pass clusters=."
+        )
+
+
+def with_intervals(
+    found: Evaluation, candidate: Candidate, plan: Plan, options: Options, nestable: bool
+) -> Evaluation:
+    """The evaluation with each figure's interval."""
+    scorers, kind, level = candidate.scorers, options.interval, options.level
+    if kind == "nested" and not plan.first.is_partition:
+        kind = "auto"
+        note("interval='nested' needs folds that partition the rows, and these do not.")
+
+    def finished(row: list[Any], nestable: bool) -> list[Any]:
+        pairs = zip(row, scorers, strict=True)
+        return [with_interval(*pair, candidate, plan, kind, level, nestable) for pair in pairs]
+
+    figures = finished(found.figures, nestable)
+    for scorer, each, influences in zip(scorers, figures, found.influences, strict=True):
+        if scorer.casewise and influences is not None and (each.interval or each.nested):
+            weights = None if scorer.weights is None else scorer.weights[influences.rows]
+            note_heavy_losses(scorer.name, influences.values, weights)
+    by_repeat = [finished(row, False) for row in found.by_repeat] if plan.reps > 1 else [figures]
+    return found._replace(figures=figures, by_repeat=by_repeat)
+
+
+def _references(
+    candidates: Mapping[Any, Candidate], evaluations: Mapping[Any, Evaluation], given: Sequence[Any]
+) -> dict[int, Any]:
+    """For each casewise criterion, the model that the user named, or else the best."""
+    references = {}
+    for at, scorer in enumerate(next(iter(candidates.values())).scorers):
+        if scorer.casewise:
+            values = {name: each.figures[at].value for name, each in evaluations.items()}
+            references[at] = given[0] if given else directed(scorer).best(values)
+    return references

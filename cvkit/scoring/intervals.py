@@ -1,5 +1,7 @@
-"""Standard errors, and the normal and cluster intervals."""
+"""Confidence intervals from a standard error."""
 
+import math
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -7,14 +9,19 @@ import numpy as np
 
 from cvkit.common.arrays import Array
 from cvkit.common.notes import note
+from cvkit.contract.units import Spread
 
 
 class Interval(NamedTuple):
     """A confidence interval and how it was made.
 
     Attributes:
+        lower: The lower limit.
+        upper: The upper limit.
+        se: The standard error that it was made from.
+        level: The confidence level.
         centre: For the nested method, it differs from both ``value`` and ``adjusted``.
-        method: ``"normal"``, ``"cluster t"`` or ``"nested"``.
+        method: ``"skew-corrected"``, ``"normal"``, ``"cluster t"``, ``"serial t"`` or ``"nested"``.
         detail: What else a report should say of the method.
     """
 
@@ -26,64 +33,52 @@ class Interval(NamedTuple):
     method: str
     detail: str = ""
 
-    @classmethod
-    def around(
-        cls, centre: float, se: float, level: float, method: str, detail: str = "", df: int = 0
-    ) -> "Interval":
-        """``centre`` plus and minus ``se`` times a normal quantile, or a t quantile on ``df``."""
-        if df:
-            from scipy.special import stdtrit
+    def clipped(self, lowest: float, highest: float) -> "Interval":
+        """The part of it that lies in a range."""
+        lower, upper = (min(max(each, lowest), highest) for each in self[:2])
+        return self._replace(lower=lower, upper=upper)
 
-            half = float(stdtrit(df, (1 + level) / 2)) * se
-        else:
-            half = NormalDist().inv_cdf((1 + level) / 2) * se
-        return cls(centre - half, centre + half, centre, se, level, method, detail)
+    def mapped(self, function: Callable[[float], float]) -> "Interval":
+        """The interval for a rising function of the figure."""
+        lower, upper, centre = map(function, self[:3])
+        return self._replace(lower=lower, upper=upper, centre=centre)
 
 
-def standard_error(losses: Array, weights: Array | None, clusters: Array | None) -> float | None:
-    """The standard error of a weighted mean of losses, counting clusters if there are any.
+def symmetric_interval(centre: float, spread: Spread, level: float) -> Interval:
+    """The normal interval; or the t interval, if the units are not rows."""
+    if spread.counting == "rows":
+        quantile, method, detail = NormalDist().inv_cdf((1 + level) / 2), "normal", ""
+    else:
+        method = {"clusters": "cluster t", "periods": "serial t"}.get(spread.counting, "t")
+        quantile, detail = _t_quantile(spread.df, level), f"{spread.df} df"
+    half = quantile * spread.se
+    return Interval(centre - half, centre + half, centre, spread.se, level, method, detail)
 
-    With ``T_g`` the total of ``w (loss - mean)`` in unit ``g`` of ``G``, it is
-    ``sqrt(G / (G - 1) * sum(T_g^2)) / sum(w)``: for plain rows, their SD over the root of n.
+
+def corrected_interval(centre: float, spread: Spread, level: float) -> Interval:
+    """The t interval, corrected for the skewness ``g`` of ``G`` units (Hall, 1992).
+
+    It runs from ``centre - h(t) se`` to ``centre - h(-t) se``, where
+
+        u = z / sqrt(G) - g / (6 G),  c = cbrt(1 + g u),  h(z) = 3 sqrt(G) u / (c^2 + c + 1)
     """
-    if weights is None:
-        total = float(len(losses))
-        shares = losses - losses.sum() / total
-    else:
-        counted = weights > 0
-        losses, weights = losses[counted], weights[counted]
-        clusters = None if clusters is None else clusters[counted]
-        total = weights.sum()
-        shares = weights * (losses - weights @ losses / total)
-    if clusters is not None:
-        shares = np.bincount(clusters, shares)[np.bincount(clusters) > 0]
-    units = len(shares)
-    se = np.sqrt(units / max(units - 1, 1) * (shares @ shares)) / total
-    return float(se) if units > 1 and np.isfinite(se) else None
+    if spread.counting not in ("rows", "clusters") and not spread.skewness:
+        return symmetric_interval(centre, spread, level)
+    count, skewness, t = spread.df + 1, spread.skewness, _t_quantile(spread.df, level)
+
+    def limit(z: float) -> float:
+        u = z / math.sqrt(count) - skewness / (6 * count)
+        c = math.cbrt(1 + skewness * u)
+        return centre - 3 * math.sqrt(count) * u / (c * c + c + 1) * spread.se
+
+    detail = "" if spread.counting == "rows" else f"{count:,} {spread.counting}"
+    return Interval(limit(t), limit(-t), centre, spread.se, level, "skew-corrected", detail)
 
 
-def wald_interval(centre: float, se: float, level: float, clusters: int | None) -> Interval:
-    """The normal interval; or with a number of ``clusters``, the t interval."""
-    if clusters is None:
-        return Interval.around(centre, se, level, "normal")
-    if clusters < 30:
-        note(f"With only {clusters} clusters, the interval may cover less often than it says.")
-    return Interval.around(centre, se, level, "cluster t", f"{clusters - 1} df", clusters - 1)
+def _t_quantile(df: int, level: float) -> float:
+    from scipy.special import stdtrit
 
-
-def why_not_normal(n: int, parameters: int | None, independent: bool) -> str | None:
-    """Why ``interval="auto"`` withholds the normal interval, if it does."""
-    if not independent:
-        return "the model's rows are not independent; pass clusters="
-    if n < 400:
-        reason = "the normal one is too narrow below 400 rows"
-    elif parameters is None:
-        reason = "the model's number of parameters is unknown"
-    elif 20 * parameters > n:
-        reason = "the normal one is too narrow with fewer than 20 rows per parameter"
-    else:
-        return None
-    return f"{reason}; try interval='nested'"
+    return float(stdtrit(df, (1 + level) / 2))
 
 
 def note_heavy_losses(name: str, losses: Array, weights: Array | None) -> None:

@@ -1,131 +1,125 @@
 """The nested cross-validation interval of Bates, Hastie and Tibshirani (JASA, 2024)."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cvkit.common.arrays import Array, blocks
 from cvkit.contract.folds import Folds
-from cvkit.fitting.training import Setting
-from cvkit.scoring.intervals import Interval
-from cvkit.splitting.partitions import deal
+from cvkit.contract.units import Spread, Units
+from cvkit.scoring.intervals import Interval, symmetric_interval
+from cvkit.splitting.k_fold import deal
 
 FOLDS, REPEATS = 10, 25
+_MOST_ENTRIES = 2**22  # of the table of splits by rows that is made at once
 
 
-class Moments(NamedTuple):
-    """Summaries of each repeat's folds, each (repeats, K).
-
-    A unit is a row or a cluster; ``T`` is its total weighted loss and ``S`` its total weight.
-    """
-
-    inner: Array  # mean loss of the other folds' rows, from fits that also lack this fold
-    outer: Array  # mean loss of this fold's rows
-    outer_variance: Array  # of that mean
-    inner_weight: Array
-    outer_weight: Array
-    inner_squares: Array  # (repeats, K, 3): sums of R R, R S and S S, with R = T - inner S
-
-
-def nested_partitions(n: int, setting: Setting) -> Array:
-    """(repeats, n): a fold number for each row in each repeat."""
-    units = n if setting.clusters is None else len(setting.clusters.labels)
-    if units < 6:
+def fold_count(n: int, units: Units) -> int:
+    """How many folds each repeat has."""
+    count = n if units.clusters is None else len(units.clusters.labels)
+    if count < 6:
         raise ValueError(
-            f"interval='nested' needs at least 6 {'clusters' if setting.clusters else 'rows'}, "
-            f"for three folds of two, but there are {units}. Use interval='normal'."
+            f"interval='nested' needs at least 6 {'clusters' if units.clusters else 'rows'}, "
+            f"for three folds of two, but there are {count}. Use interval='normal'."
         )
-    k, generator = min(FOLDS, units // 2), np.random.default_rng([setting.entropy, 1])
-    return np.array(
-        [deal(n, k, setting.clusters, setting.strata, generator) for _ in range(REPEATS)]
-    )
+    return min(FOLDS, count // 2)
 
 
-def fit_count(partitions: Array) -> int:
-    """How many fits the interval takes."""
-    k = int(partitions.max()) + 1
-    return len(partitions) * k * (k + 1) // 2
+def nested_partitions(n: int, units: Units, entropy: int) -> Array:
+    """(repeats, n): a fold number for each row in each repeat."""
+    k, rng = fold_count(n, units), np.random.default_rng([entropy, 1])
+    partitions = np.empty((REPEATS, n), dtype=np.uint8)
+    for partition in partitions:
+        partition[:] = deal(n, k, units.clusters, units.strata, rng)
+    return partitions
+
+
+def fit_count(k: int) -> int:
+    """How many fits the interval takes: one without each fold, and one without each pair."""
+    return REPEATS * k * (k + 1) // 2
 
 
 def nested_intervals(
-    losses_of: Callable[[Folds], Sequence[Array]], partitions: Array, setting: Setting, level: float
+    losses_of: Callable[[Folds], Sequence[tuple[Array, Array | None]]],
+    n: int,
+    units: Units,
+    entropy: int,
+    level: float,
 ) -> list[Interval]:
-    """An interval for each of the losses that ``losses_of`` gives for a set of splits."""
-    k, n = int(partitions.max()) + 1, partitions.shape[1]
-    found = []
-    for chunk in blocks(len(partitions), k * n, 2**21):
-        folds, order = _without_each_pair(partitions[chunk], k)
-        found.append(
-            [
-                _moments(t, partitions[chunk], setting)
-                for t in _tables(losses_of(folds), order, k, n)
-            ]
-        )
-    units = n if setting.clusters is None else len(setting.clusters.labels)
-    return [
-        _interval(Moments(*map(np.concatenate, zip(*chunks, strict=True))), units, level)
-        for chunks in zip(*found, strict=True)
-    ]
+    """An interval for each pair of losses and weights that ``losses_of`` gives for some splits."""
+    partitions = nested_partitions(n, units, entropy).astype(np.uint8, copy=False)
+    shape = (len(partitions), int(partitions.max()) + 1, 2)
+    sums: Any = sum(
+        np.array([_sums(*each, folds, cells, units, shape) for each in losses_of(folds)])
+        for folds, cells in _splits(partitions)
+    )
+    count = n if units.clusters is None else len(units.clusters.labels)
+    return [_interval(each, count, level) for each in sums]
 
 
-def _without_each_pair(partitions: Array, k: int) -> tuple[Folds, Array]:
-    """The splits that hold out one fold or two, and each test's place in (repeats, n, K)."""
-    upper = np.triu_indices(k)
-    pair = np.empty((k, k), dtype=np.intp)
-    pair[upper] = pair.T[upper] = np.arange(len(upper[0]))
-    split = pair[partitions] + len(upper[0]) * np.arange(len(partitions))[:, None, None]
-    entries = Folds.from_codes(split.ravel())
-    n = partitions.shape[1]
-    return Folds(n, entries.rows // k % n, entries.bounds), entries.rows
+def _splits(every_partition: Array) -> Iterator[tuple[Folds, Array]]:
+    """Splits that hold out one fold or two, and each test's cell in a table of (repeats, K, 2).
+
+    A row of fold ``j``, held out with fold ``i``, is an inner loss of ``i``; if ``i`` is ``j``
+    it is an outer loss.
+    """
+    n, k = every_partition.shape[1], int(every_partition.max()) + 1
+    one, other = (each.astype(np.uint8) for each in np.triu_indices(k))
+    for repeats in blocks(len(every_partition), n * len(one), _MOST_ENTRIES):
+        numbers, partitions = np.arange(repeats.start, repeats.stop), every_partition[repeats, None]
+        for pairs in blocks(len(one), n * len(numbers), _MOST_ENTRIES):
+            first, second = one[pairs, None], other[pairs, None]
+            tested = (partitions == first) | (partitions == second)
+            repeat, pair, rows = tested.nonzero()
+            partner = (first + second)[pair, 0] - partitions[repeat, 0, rows]
+            cells = (numbers[repeat] * k + partner) * 2 + (first == second)[pair, 0]
+            yield Folds(n, rows, np.r_[0, tested.sum(axis=2).ravel().cumsum()]), cells
 
 
-def _tables(losses: Sequence[Array], order: Array, k: int, n: int) -> Iterator[Array]:
-    """(repeats, n, K): each row's loss from the fit that lacks both its fold and fold ``k``."""
-    for each in losses:
-        table = np.empty(len(order))
-        table[order] = each
-        yield table.reshape(-1, n, k)
+def _sums(
+    losses: Array,
+    weights: Array | None,
+    folds: Folds,
+    cells: Array,
+    units: Units,
+    shape: tuple[int, ...],
+) -> Array:
+    """(6, repeats, K, 2): the sums over units of 1, S, T, S S, S T and T T, in each cell.
+
+    A unit is a row or a cluster; ``T`` is its total weighted loss and ``S`` its total weight.
+    """
+    sizes = np.ones(len(losses)) if weights is None else weights[folds.rows]
+    totals = losses if weights is None else np.where(sizes > 0, losses, 0) * sizes
+    if units.clusters is not None:
+        keys = folds.owner * len(units.clusters.labels) + units.clusters.codes[folds.rows]
+        _, first, unit = np.unique(keys, return_index=True, return_inverse=True)
+        totals, sizes, cells = np.bincount(unit, totals), np.bincount(unit, sizes), cells[first]
+    terms = (None, sizes, totals, sizes * sizes, sizes * totals, totals * totals)
+    sums = [np.bincount(cells, term, np.prod(shape)) for term in terms]
+    return np.reshape(sums, (6, *shape))
 
 
-def _moments(totals: Array, partitions: Array, setting: Setting) -> Moments:
-    sizes = np.ones(totals.shape[1]) if setting.weights is None else setting.weights
-    totals = np.where(sizes[:, None] > 0, totals, 0) * sizes[:, None]
-    if setting.clusters is not None:
-        members = Folds.from_codes(setting.clusters.codes)
-        starts = members.bounds[:-1]
-        totals = np.add.reduceat(totals[:, members.rows], starts, axis=1)
-        sizes, partitions = members.sums(sizes[members.rows]), partitions[:, members.rows[starts]]
-    own = partitions[:, :, None] == np.arange(totals.shape[2])
+def _interval(sums: Array, units: int, level: float) -> Interval:
+    inner, outer, k = sums[..., 0], sums[..., 1], sums.shape[2]
 
-    def summary(mask: Array) -> tuple[Array, Array, Array]:
-        weights = mask * sizes[:, None]
-        weight, kept = weights.sum(axis=1), totals * mask
-        mean = kept.sum(axis=1) / weight
-        residuals = kept - mean[:, None] * weights
-        pairs = [(residuals, residuals), (residuals, weights), (weights, weights)]
-        return mean, weight, np.stack([np.einsum("ruk,ruk->rk", *pair) for pair in pairs], -1)
+    def squares(sums: Array, mean: Array | float) -> Array:
+        """The sum over units of ``(T - mean S)^2``."""
+        return np.maximum(sums[5] - 2 * mean * sums[4] + mean**2 * sums[3], 0)
 
-    outer, outer_weight, outer_squares = summary(own)
-    inner, inner_weight, inner_squares = summary(~own)
-    count = own.sum(axis=1)
-    variance = count / np.maximum(count - 1, 1) * outer_squares[..., 0] / outer_weight**2
-    return Moments(inner, outer, variance, inner_weight, outer_weight, inner_squares)
+    inner_means, outer_means = inner[2] / inner[1], outer[2] / outer[1]
+    inner_mean, outer_mean = inner[2].sum() / inner[1].sum(), outer[2].sum() / outer[1].sum()
+    count = inner[0].sum()
+    deviation = np.sqrt(squares(inner, inner_mean).sum() / (count - 1))
+    naive = deviation / (inner[1].sum() / count) / np.sqrt(units)
 
-
-def _interval(moments: Moments, units: int, level: float) -> Interval:
-    repeats, k = moments.inner.shape
-    inner = np.average(moments.inner, weights=moments.inner_weight)
-    outer = np.average(moments.outer, weights=moments.outer_weight)
-    gap = moments.inner - inner
-    rr, rs, ss = np.moveaxis(moments.inner_squares, -1, 0)
-    count = repeats * (k - 1) * units
-    spread = np.sqrt((rr + 2 * gap * rs + gap**2 * ss).sum() / (count - 1))
-    naive = spread / (moments.inner_weight.sum() / count) / np.sqrt(units)
-
-    excess = ((moments.inner - moments.outer) ** 2).mean() - moments.outer_variance.mean()
+    variances = outer[0] / np.maximum(outer[0] - 1, 1) * squares(outer, outer_means) / outer[1] ** 2
+    excess = ((inner_means - outer_means) ** 2).mean() - variances.mean()
     raw = np.sqrt(max(0, (k - 1) / k * excess))
     se = float(np.clip(raw, naive, np.sqrt(k) * naive))
     clipped = "" if se == raw else f", SE clipped to its {'lower' if se > raw else 'upper'} limit"
-    centre = float(inner - (1 + (k - 2) / k) * (inner - outer))
-    return Interval.around(centre, se, level, "nested", f"{k} folds, {repeats} repeats{clipped}")
+    centre = float(inner_mean - (1 + (k - 2) / k) * (inner_mean - outer_mean))
+    interval = symmetric_interval(centre, Spread(se, units - 1), level)
+    return interval._replace(
+        method="nested", detail=f"{k} folds, {len(inner_means)} repeats{clipped}"
+    )

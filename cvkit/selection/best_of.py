@@ -1,25 +1,18 @@
-"""Choosing among whole models by cross-validation within each training fold."""
+"""Choosing among whole models by cross-validation within each training fold.
 
+It uses only what `Training` offers to any step.
+"""
+
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-import pandas as pd
-
-from cvkit.common.notes import collecting, listing
-from cvkit.contract.criteria import Criterion
-from cvkit.contract.folds import Folds
-from cvkit.fitting.fold_loop import Job
-from cvkit.fitting.refitting import Refitter
-from cvkit.fitting.training import Training
-from cvkit.models import registry
-from cvkit.models.claimed import Subject
-from cvkit.running.candidate import fast_solver
-from cvkit.running.options import Options
-from cvkit.scoring.scorer import Scorer
-from cvkit.splitting import partitions
-from cvkit.splitting.columns import Groups
+from cvkit.common.checks import check_choice
+from cvkit.common.notes import listing
+from cvkit.scoring.one_se import simplest_within
+from cvkit.selection.procedure import Selected
+from cvkit.selection.training import Training
+from cvkit.splitting.k_fold import KFold
 
 
 def named_models(models: Mapping[Any, Any] | Sequence[Any]) -> dict[Any, Any]:
@@ -36,75 +29,61 @@ def named_models(models: Mapping[Any, Any] | Sequence[Any]) -> dict[Any, Any]:
 class BestOf:
     """Choose the model with the best inner cross-validation, by the run's first criterion.
 
-    Pass it to `cv` as the model, or as ``select=``. The inner folds keep the run's clusters,
-    strata and weights. A tie goes to the earlier model.
+    Pass it to `cv` or `compare` as a model, or as ``select=``. The inner folds follow the run's
+    scheme, and keep its clusters, strata and weights. A tie goes to the earlier model.
 
     Args:
         models: A dict or list of models that share their rows and response.
         k: The number of inner folds, or ``"loo"``, as for `cv`.
+        rule: ``"best"``, or ``"one_se"`` for the simplest model within one standard error of it.
+        simplest: Whether the simplest model is listed ``"first"`` or ``"last"``. By default it is
+            the one with fewest parameters.
     """
 
     def __init__(
-        self, models: Mapping[Any, Any] | Sequence[Any], k: int | str | None = None
+        self,
+        models: Mapping[Any, Any] | Sequence[Any],
+        k: int | str | None = None,
+        *,
+        rule: Literal["best", "one_se"] = "best",
+        simplest: Literal["first", "last"] | None = None,
     ) -> None:
-        self.models, self.k = named_models(models), Options(k=k).k
+        check_choice("rule", rule, ("best", "one_se"))
+        check_choice("simplest", simplest, (None, "first", "last"))
+        self.models, self.k = named_models(models), KFold(k).k
+        self.rule, self.simplest = rule, simplest
+        for name, model in self.models.items():
+            if isinstance(model, Selected | BestOf):
+                raise TypeError(
+                    f"BestOf chooses among fitted models, and {name!r} is a procedure. Set "
+                    "procedures against each other with cvkit.compare."
+                )
 
     def __repr__(self) -> str:
-        return _title(self.models, self.k)
+        options = "" if self.k is None else f"; k={self.k!r}"
+        options += "" if self.rule == "best" else f"; rule={self.rule!r}"
+        return f"BestOf({listing(list(self.models))}{options})"
 
-    def prepare(self, training: Training) -> "_Choice":
+    def prepare(self, training: Training) -> "BestOf":
         """Examine the models once, and not again in each fold."""
-        return _Choice({n: training.alternative(m, n) for n, m in self.models.items()}, self.k)
+        prepared = copy.copy(self)
+        prepared.models = {n: training.alternative(m, n) for n, m in self.models.items()}
+        return prepared
 
     def __call__(self, training: Training) -> Training:
-        return self.prepare(training)(training)
-
-
-def _title(models: Mapping[Any, Any], k: Any) -> str:
-    return f"BestOf({listing(list(models))}{f'; k={k!r}' * (k is not None)})"
-
-
-@dataclass(frozen=True, repr=False)
-class _Choice:
-    subjects: Mapping[Any, Subject]
-    k: Any
-
-    def __repr__(self) -> str:
-        return _title(self.subjects, self.k)
-
-    def __call__(self, training: Training) -> Training:
-        folds = _inner_folds(training, self.k)
-        criterion = training.setting.criterion or registry.criterion("mse")
-        candidates = {name: training.with_model(s, name) for name, s in self.subjects.items()}
-        with collecting():  # the notes of inner folds would name folds that the user never sees
-            best = criterion.best(
-                {n: _value(each, criterion, folds) for n, each in candidates.items()}
-            )
-        return candidates[best].among(tuple(candidates))
-
-
-def _inner_folds(training: Training, k: Any) -> Folds:
-    rows, (clusters, strata) = training.positions, training.setting[:2]
-    if clusters is not None:
-        codes, present = pd.factorize(clusters.codes[rows])
-        clusters = Groups(codes, clusters.labels[present], clusters.name)
-    count = partitions.fold_count(k, len(rows), clusters)
-    if count == (len(rows) if clusters is None else len(clusters.labels)):
-        return partitions.leave_each_out(len(rows), clusters)
-    strata = None if strata is None else strata[rows]
-    return Folds.from_codes(partitions.deal(len(rows), count, clusters, strata, training.rng))
-
-
-def _value(training: Training, criterion: Criterion, folds: Folds) -> float:
-    scorer = Scorer.of(criterion, training.subject.response, training.setting.weights)
-    job = Job(Refitter(training), None, (scorer.kind,))
-    if (fast := fast_solver(training)) is not None:
-        job = replace(job, solver=fast, refitter=job.solver)
-    predicted = job.run(folds).predictions[scorer.kind]
-    value = scorer.value(predicted, training.positions[folds.rows], folds.owner)
-    if np.isnan(value):
-        raise ValueError(
-            f"The criterion {scorer.name!r} returned NaN for the model "
-            f"{training.selection.model!r} in BestOf's inner folds. Use another criterion."
-        )
-    return value
+        folds, criterion = training.inner_folds(self.k), training.criterion
+        candidates = {name: training.with_model(m, name) for name, m in self.models.items()}
+        scores = {name: each.cross_validate(folds) for name, each in candidates.items()}
+        values = {name: each.value for name, each in scores.items()}
+        chosen = criterion.best(values)
+        if self.rule == "one_se":
+            sizes = {name: each.n_parameters for name, each in candidates.items()}
+            margin = scores[chosen].se
+            if margin is None or (self.simplest is None and None in sizes.values()):
+                raise ValueError(
+                    f"rule='one_se' needs a standard error for {criterion.name!r}, and to know "
+                    "which model is simplest. Use a criterion that has one, list the models in "
+                    "order of complexity, and pass simplest='first' or simplest='last'."
+                )
+            [chosen] = simplest_within(margin, criterion, values, sizes, self.simplest)
+        return candidates[chosen].among(tuple(candidates))

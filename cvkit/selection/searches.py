@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvkit.common.arrays import Array
-from cvkit.contract.protocols import ColumnSearch, Design
-from cvkit.fitting.training import Training
+from cvkit.contract.design import ColumnSearch, Design
 from cvkit.formulas import syntax
 from cvkit.numerics.basis import inflation, whiten
+from cvkit.selection.training import Training
 
 
 class Search(ABC):
@@ -36,7 +36,7 @@ class Search(ABC):
 def search_for(training: Training, terms: Sequence[str], hierarchical: bool) -> Search:
     """The fastest search that gives what refitting each formula would."""
     widest = training.with_terms(terms)
-    design = None if training.setting.method == "refit" else widest.design()
+    design = None if training.method == "refit" else widest.design()
     if design is None or design.search is None or not (design.nested and hierarchical):
         return Refits(training, terms)
     by_factors = {term.factors: term.columns for term in design.terms}

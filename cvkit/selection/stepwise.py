@@ -10,8 +10,8 @@ import numpy as np
 
 from cvkit.common.arrays import Array
 from cvkit.common.notes import collecting, listing
-from cvkit.fitting.training import Training
 from cvkit.formulas import syntax
+from cvkit.selection.training import Training
 
 _MOST_TERMS = 2_500
 _TIE = 1e-7  # scores this close are equal, whichever route computed them

@@ -11,8 +11,8 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats, unknown_column
 from cvkit.common.notes import note
-from cvkit.fitting.training import Training
 from cvkit.formulas import syntax
+from cvkit.selection.training import Training
 
 if TYPE_CHECKING:
     from cvkit.selection.powers import Power

@@ -1,7 +1,7 @@
 """Arguments that give a value for each row: names, lists, arrays and Series."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,8 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats, is_positional, unknown_column
 from cvkit.common.notes import counted, listing
-from cvkit.models.claimed import Subject
-
-
-class Groups(NamedTuple):
-    """A group number for each row used, a label for each group, and what to call them."""
-
-    codes: Array
-    labels: pd.Index
-    name: str
+from cvkit.contract.units import Groups
+from cvkit.models.claimed import ClaimedModel
 
 
 def names_among(*arguments: Any) -> tuple[str, ...]:
@@ -31,24 +24,24 @@ def names_among(*arguments: Any) -> tuple[str, ...]:
     return tuple(name for name in names if isinstance(name, str))
 
 
-def per_row(value: Any, argument: str, subject: Subject) -> pd.Series:
+def per_row(value: Any, argument: str, model: ClaimedModel) -> pd.Series:
     """One value for each row that the model used, none of them missing."""
-    source, rows = subject.source, subject.info.rows
+    source, rows = model.source, model.info.rows
     if _is_key(value) and value not in source.columns and value in source.index.names:
-        series = subject.index.get_level_values(value).to_series()
+        series = model.index.get_level_values(value).to_series()
     elif isinstance(value, str) or (_is_key(value) and value in source.columns):
         if value not in source.columns:
             error = unknown_column(value, source, argument)
             raise ValueError(f"{error} If the fit does not hold it, pass its frame as data=.")
         series = source[value] if rows is None else source[value].take(rows)
     else:
-        series = _aligned(value, argument, subject)
+        series = _aligned(value, argument, model)
     missing = series.isna().to_numpy()
     if missing.any():
         named = argument if series.name is None else f"{argument}={series.name!r}"
         raise ValueError(
             f"{named} is missing for {counted(int(missing.sum()), 'row')} that the model used "
-            f"({listing(subject.index[missing])}). Give each a value, or drop them and fit again."
+            f"({listing(model.index[missing])}). Give each a value, or drop them and fit again."
         )
     return series
 
@@ -57,8 +50,8 @@ def _is_key(value: Any) -> bool:
     return isinstance(value, Hashable) and not isinstance(value, tuple | range | None)
 
 
-def _aligned(value: Any, argument: str, subject: Subject) -> pd.Series:
-    source, rows = subject.source, subject.info.rows
+def _aligned(value: Any, argument: str, model: ClaimedModel) -> pd.Series:
+    source, rows = model.source, model.info.rows
     if not hasattr(value, "__len__") or len(getattr(value, "shape", (0,))) != 1:
         raise ValueError(
             f"{argument} is a {type(value).__name__} of shape {np.shape(value)}. "
@@ -66,16 +59,16 @@ def _aligned(value: Any, argument: str, subject: Subject) -> pd.Series:
         )
     if isinstance(value, pd.Series) and not value.index.equals(source.index):
         unique = value.index.is_unique and source.index.is_unique
-        if unique and (places := value.index.get_indexer(subject.index)).min() >= 0:
+        if unique and (places := value.index.get_indexer(model.index)).min() >= 0:
             return value.take(places)
         labelled = not (is_positional(value.index) or is_positional(source.index))
-        if labelled and not value.index.equals(subject.index):
+        if labelled and not value.index.equals(model.index):
             raise ValueError(
                 f"{argument} is a Series whose index does not match that of the model's data. "
                 "Take it from the same frame, or pass its values in the order of the rows."
             )
     series = value.to_pandas() if hasattr(value, "to_pandas") else pd.Series(value)
-    if len(series) == subject.n:
+    if len(series) == model.n:
         return series
     if len(series) == len(source):
         return series.take(rows)
@@ -86,18 +79,18 @@ def _aligned(value: Any, argument: str, subject: Subject) -> pd.Series:
     )
 
 
-def groups(value: Any, argument: str, subject: Subject, sort: bool = False) -> Groups:
+def groups(value: Any, argument: str, model: ClaimedModel, sort: bool = False) -> Groups:
     """Groups from one or several columns, numbered by first appearance unless ``sort``."""
     several = [value]
     if isinstance(value, pd.DataFrame):
         several = [column for _, column in value.items()]
     elif isinstance(value, list | tuple) and value and isinstance(value[0], str):
-        labels_per_row = len(value) in (subject.n, len(subject.source))
+        labels_per_row = len(value) in (model.n, len(model.source))
         if not labels_per_row and (
-            len(value) <= 3 or value[0] in (*subject.source.columns, *subject.source.index.names)
+            len(value) <= 3 or value[0] in (*model.source.columns, *model.source.index.names)
         ):
             several = list(value)
-    columns = [per_row(each, argument, subject) for each in several]
+    columns = [per_row(each, argument, model) for each in several]
     name = ", ".join(str(column.name) for column in columns if column.name is not None)
     keys = columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
     try:
@@ -107,18 +100,18 @@ def groups(value: Any, argument: str, subject: Subject, sort: bool = False) -> G
     return Groups(codes, pd.Index(labels, name=name or None, tupleize_cols=False), name)
 
 
-def score_weights(value: Any, subject: Subject) -> Array | None:
+def score_weights(value: Any, model: ClaimedModel) -> Array | None:
     """The weight of each row in the score."""
     if value is None:
-        return subject.info.frequencies
-    column = per_row(value, "weights", subject)
+        return model.info.frequencies
+    column = per_row(value, "weights", model)
     try:
         weights = as_floats(column).copy()
     except (TypeError, ValueError):
         raise ValueError(f"weights holds {column.iloc[0]!r}. Weights must be numbers.") from None
     if (bad := ~np.isfinite(weights) | (weights < 0)).any():
         raise ValueError(
-            f"weights holds {weights[bad][0]:g} in row {subject.index[bad][0]}. "
+            f"weights holds {weights[bad][0]:g} in row {model.index[bad][0]}. "
             "Weights must be finite and not negative."
         )
     if not weights.any():
@@ -126,15 +119,15 @@ def score_weights(value: Any, subject: Subject) -> Array | None:
     return weights
 
 
-def strata(value: Any, subject: Subject) -> Array | None:
+def strata(value: Any, model: ClaimedModel) -> Array | None:
     """A stratum number for each row. A continuous variable is cut at its deciles."""
     if value is None or value is False:
         return None
     if value is True:
-        codes, found = pd.factorize(subject.response.values, sort=True)
-        continuous = subject.response.classes is None
+        codes, found = pd.factorize(model.response.strata(), sort=True)
+        continuous = model.response.classes is None
     else:
-        codes, found, _ = groups(value, "stratify", subject, sort=True)
+        codes, found, _ = groups(value, "stratify", model, sort=True)
         continuous = pd.api.types.is_float_dtype(found) and bool((as_floats(found) % 1).any())
     if continuous and len(found) > 10:
         counts = np.bincount(codes)

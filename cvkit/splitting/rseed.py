@@ -39,9 +39,10 @@ class RGenerator:
             "bit_generator": "MT19937",
             "state": {"key": np.array(scrambled[51:], dtype=np.uint32), "pos": 624},
         }
-        self._chunks = self._top_sixteen_bits()
+        self._chunks, self.has_drawn = self._top_sixteen_bits(), False
 
     def _top_sixteen_bits(self) -> Iterator[int]:
+        self.has_drawn = True
         while True:
             yield from (self._twister.random_raw(624) >> 16).tolist()
 

@@ -145,7 +145,7 @@ def trial_gee(rng: Generator) -> None:
 def trial_additive(rng: Generator) -> None:
     X = data.design(rng, (40, 90), 2)
     x = data.pick(rng, [rng.uniform(-2, 2, len(X)), rng.lognormal(0, 0.6, len(X))])[:, None]
-    kinds = [("Gaussian", "Identity"), ("Binomial", "Logit"), ("Poisson", "Log")]
+    kinds = [("Gaussian", "Identity"), ("Binomial", "Logit"), ("Poisson", "Log"), ("Gamma", "Log")]
     response = Response.draw(rng, np.column_stack([X, np.sin(2 * x)]), *data.pick(rng, kinds))
     alpha, bounds = (
         data.pick(rng, [0.01, 1.0, 1e3]),

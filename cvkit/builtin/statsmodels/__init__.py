@@ -60,7 +60,9 @@ class StatsmodelsPlugin(MatrixPlugin):
     @hookimpl
     def cvkit_worker_settings(self) -> Callable[[], AbstractContextManager[None]] | None:
         formulas = sys.modules.get("statsmodels.formula")
-        return formulas and partial(_formula_engine, formulas.options.formula_engine)
+        if formulas is None:
+            return None
+        return partial(_formula_engine, formulas.options.formula_engine)
 
 
 @contextmanager

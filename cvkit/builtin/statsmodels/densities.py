@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from statsmodels.genmod import families
 
 from cvkit.kit import Array
@@ -31,14 +31,33 @@ class Density:
     def constant(self, y: Array) -> Array | float:
         return -special.gammaln(y + 1)
 
+    @property
+    def heavy_tailed(self) -> bool:
+        """Whether it can discount an outlier, so that losing a few rows may raise a new peak."""
+        return False
+
     def mean(self, *etas: Any) -> Array:
         return np.exp(etas[0])
+
+    def quantile(self, q: Array, *etas: Any) -> Array:
+        """The least count whose cumulative probability reaches each row's ``q``."""
+        quantiles, reached, count = np.zeros(len(q)), np.zeros(len(q)), 0
+        rows, etas = np.arange(len(q)), tuple(np.broadcast_to(each, q.shape) for each in etas)
+        while len(rows):
+            y = np.full(len(rows), float(count))
+            probability = np.exp(self.log(y, *(each[rows] for each in etas)) + self.constant(y))
+            reached[rows] += probability
+            quantiles[rows] = count
+            # A distribution that is cut short ends where its probabilities do.
+            ended = ~(probability > 0) & ~(count < self.mean(*(each[rows] for each in etas)))
+            rows, count = rows[(reached[rows] < q[rows]) & ~ended], count + 1
+        return quantiles
 
     def guesses(self, y: Array) -> list[float]:
         """A starting value for each further predictor."""
         return []
 
-    def steps(self, y: Array) -> list[float]:
+    def steps(self, y: Array, *etas: Any) -> list[float]:
         """A small change in each predictor."""
         return [1e-4] * (1 + len(self.parts))
 
@@ -65,6 +84,11 @@ class NegativeBinomial(Density):
 
     def guesses(self, y: Array) -> list[float]:
         return [np.log(max(0.05, (y.var() - y.mean()) / y.mean() ** self.p / 2))]
+
+    def quantile(self, q: Array, *etas: Any) -> Array:
+        size = np.exp((2 - self.p) * etas[0] - etas[1])
+        size = np.minimum(size, 1e9 * np.exp(etas[0]))  # past this it is the Poisson
+        return stats.nbinom.ppf(q, size, size / (size + np.exp(etas[0])))
 
     def extremity(self, *etas: Any) -> list[Any]:
         return [-(etas[1] + (self.p - 1) * etas[0])]  # the log of mean over excess variance
@@ -104,14 +128,24 @@ class GeneralizedPoisson(Density):
     def log(self, y: Array, *etas: Any) -> Array:
         eta, mean = etas[0], np.exp(etas[0])
         excess = etas[1] * mean**self.power if self.power else etas[1]
-        spread, shifted = np.maximum(1 + excess, 1e-20), np.maximum(mean + excess * y, 1e-20)
-        return eta + (y - 1) * np.log(shifted) - y * np.log(spread) - shifted / spread
+        spread = np.where(excess > -1, 1 + excess, np.nan)  # no distribution lies beyond
+        shifted = np.maximum(mean + excess * y, 1e-20)
+        # With r = shifted / (spread y) - 1, y (log(1 + r) - r) keeps its digits for large counts.
+        r = np.maximum((mean - y) / (spread * np.where(y > 0, y, 1)), -1 + 1e-15)
+        return eta - np.log(shifted) + np.where(y > 0, y * (np.log1p(r) - r), -r)
+
+    def constant(self, y: Array) -> Array:
+        return special.xlogy(y, y) - y - special.gammaln(y + 1)
+
+    @property
+    def heavy_tailed(self) -> bool:
+        return self.power > 0
 
     def guesses(self, y: Array) -> list[float]:
         return [0.1 / y.mean() ** self.power]
 
-    def steps(self, y: Array) -> list[float]:
-        return [1e-4, 1e-4 / y.mean() ** self.power]
+    def steps(self, y: Array, *etas: Any) -> list[float]:
+        return [1e-4, 1e-4 * (y.mean() ** -self.power + abs(etas[1]).max())]
 
 
 @dataclass(frozen=True)
@@ -139,11 +173,22 @@ class ZeroInflated(Density):
     def mean(self, *etas: Any) -> Array:
         return np.exp(etas[0]) * (special.ndtr if self.probit else special.expit)(-etas[-1])
 
+    def constant(self, y: Array) -> Array | float:
+        return self.main.constant(y)
+
+    @property
+    def heavy_tailed(self) -> bool:
+        return self.main.heavy_tailed
+
+    def quantile(self, q: Array, *etas: Any) -> Array:
+        zero = (special.ndtr if self.probit else special.expit)(etas[-1])
+        return self.main.quantile(np.maximum((q - zero) / (1 - zero), 1e-300), *etas[:-1]).clip(0)
+
     def guesses(self, y: Array) -> list[float]:
         return [*self.main.guesses(y), -1.0]
 
-    def steps(self, y: Array) -> list[float]:
-        return [*self.main.steps(y), 1e-4]
+    def steps(self, y: Array, *etas: Any) -> list[float]:
+        return [*self.main.steps(y, *etas[:-1]), 1e-4]
 
     def extremity(self, *etas: Any) -> list[Any]:
         logits = -special.log_ndtr(-abs(etas[-1])) if self.probit else abs(etas[-1])
@@ -180,8 +225,12 @@ class Beta(Density):
     def mean(self, *etas: Any) -> Array:
         return self.link.inverse(etas[0])
 
+    def quantile(self, q: Array, *etas: Any) -> Array:
+        mean, precision = self.mean(*etas), self.precision_link.inverse(etas[1])
+        return special.betaincinv(mean * precision, (1 - mean) * precision, q)
+
     def guesses(self, y: Array) -> list[float]:
         return [float(self.precision_link(np.maximum(y.mean() * (1 - y.mean()) / y.var() - 1, 1)))]
 
-    def steps(self, y: Array) -> list[float]:
+    def steps(self, y: Array, *etas: Any) -> list[float]:
         return [1e-4, 1e-4 * max(1, abs(self.guesses(y)[0]))]

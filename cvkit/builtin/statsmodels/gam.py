@@ -27,6 +27,7 @@ from cvkit.kit import (
     Family,
     Kind,
     StatsmodelsFit,
+    gram,
     solve_symmetric,
 )
 
@@ -79,7 +80,9 @@ class Additive(GLMRows):
         if found is None:
             raise ValueError("The penalised likelihood has no maximum. Try a larger alpha.")
         eta, information = found.state.eta, found.state.information
-        effective = np.trace(solve_symmetric(information, information - penalty))
+        # statsmodels' effective degrees of freedom set the observed against the expected.
+        expected = gram(X, self.weigh(self.family.fisher(eta))) + penalty
+        effective = np.trace(solve_symmetric(expected, information - penalty))
         state = AdditiveState(self.dispersion(eta, effective), eta, smooth)
         diverging = None if found.diverging is None or not rank else found.diverging[:rank]
         return Estimate(

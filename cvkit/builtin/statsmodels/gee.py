@@ -2,8 +2,8 @@
 
 import copy
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,10 @@ from cvkit.kit import (
     Basis,
     Estimate,
     Family,
+    MatrixFit,
     StatsmodelsFit,
     collecting,
+    copies_apart,
     gram,
     solve_symmetric,
     take_rows,
@@ -90,6 +92,10 @@ class Marginal(GLMRows):
                 return Estimate(coefficients)
         return None
 
+    def with_copies(self, copies: Array, clusters: Array) -> Self:
+        groups = copies_apart(self.cases["groups"], copies, clusters)
+        return replace(self, cases={**self.cases, "groups": groups})
+
     def _ddof(self, X: Any) -> float:
         return X.shape[1] + self.aliased if self.ddof is None else self.ddof
 
@@ -147,10 +153,10 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         cases["trials"] = np.array(model.n_trials, dtype=float)
     scale = _scale_rule(result) if family.free_dispersion else "x2"
     estimator: GLMRows = GeneralizedLinear(cases, family, scale)
-    if type(model.cov_struct) is not cov_struct.Independence:
+    ddof = None if model.ddof_scale == model.exog.shape[1] else model.ddof_scale
+    if type(model.cov_struct) is not cov_struct.Independence or ddof is not None:
         structure = copy.copy(model.cov_struct)
         structure.model = structure.designx = None  # both belong to the user's rows
-        ddof = None if model.ddof_scale == model.exog.shape[1] else model.ddof_scale
         estimator = Marginal(
             cases | _dependence(model),
             family,
@@ -160,7 +166,10 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
             aliased=model.exog.shape[1] - Basis.of(fit.predictors.fitted_matrix).rank,
             updated=model.update_dep,
         )
-    settings = {"ddof_scale": model.ddof_scale, "first_dep_update": result.first_dep_update}
+
+    def confirm(ours: MatrixFit) -> bool:
+        first = result.first_dep_update  # its tolerance is absolute, so let it take every step
+        return fit.stays_at(ours, ddof_scale=model.ddof_scale, first_dep_update=first, ctol=0)
 
     def stopped_short() -> str | None:
         # Its tolerance is absolute, so even a fit that it calls converged may be short.
@@ -176,7 +185,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         name=f"GEE ({type(model.family).__name__}, {type(model.cov_struct).__name__})",
         classes=binary_classes(fit),
         stopped_short=stopped_short,
-        confirm=lambda ours: fit.stays_at(ours, **settings),
+        confirm=confirm,
         independent=False,
     )
 

@@ -128,6 +128,10 @@ class GeneralizedLinear(GLMRows):
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         return float(self.profile_log_likelihood(self.linear(X, estimate)))
 
+    @property
+    def glm_family(self) -> Family:
+        return self.family
+
     def search(self, design: Design) -> ColumnSearch:
         one_by_one = super().search(design)
         return GLMSearch(self, design.matrix, one_by_one) if self.family.concave else one_by_one
@@ -169,6 +173,9 @@ def scale_rule(result: Any, family: Family) -> str | float:
     if not (family.free_dispersion and hasattr(result, "scale")):  # a penalised fit has none
         return "x2"
     model = copy.copy(result.model)
+    is_latest = getattr(model, "scale", None) == result.scale
+    if is_latest and (model.scaletype is None or isinstance(model.scaletype, str)):
+        return (model.scaletype or "x2").lower()
     with np.errstate(all="ignore"):
         mean = model.predict(np.asarray(result.params))
         for rule in ("x2", "dev"):
@@ -206,6 +213,8 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         elif result.method in ("lbfgs", "minimize", "basinhopping"):  # bounds would go unrecorded
             same = fit.replays(method=result.method)
             same = same or not getattr(result, "mle_retvals", {}).get("converged", True)
+        elif not getattr(result, "mle_retvals", {}).get("converged", True):
+            same = True  # the objective was recorded at a dispersion that is lost
         else:
             return fit.stopped_short()
         return STOPPED_SHORT if same else None

@@ -1,11 +1,10 @@
 """Exact GLM fits for many splits at once, iterated together from the full fit."""
 
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
-from cvkit import Folds, FoldSolver, Solution
+from cvkit import Folds, Solution
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
 from cvkit.builtin.statsmodels.glm_series import Series
 from cvkit.kit import (
@@ -13,12 +12,12 @@ from cvkit.kit import (
     Basis,
     Downdates,
     Estimate,
-    FoldRows,
+    IteratedSolver,
     Kind,
+    Preconditioner,
     blocks,
     gram,
     own_products,
-    solve_together,
     squared_norms,
     whiten,
 )
@@ -38,8 +37,8 @@ def _has_one_peak(X: Array, curvature: Array) -> bool:
     return bool(negative < _MOST_NEGATIVE and leverage.max() < _MOST_LEVERAGE)
 
 
-class GLMFolds(FoldSolver):
-    """Each split starts at the full fit, preconditioned by its Hessian less the split's share."""
+class GLMFolds(IteratedSolver):
+    """Each split is preconditioned by the curvature of its own training rows at the full fit."""
 
     def __init__(
         self,
@@ -50,11 +49,10 @@ class GLMFolds(FoldSolver):
         information: Array,
         approximate: bool,
     ) -> None:
-        self._rows, self._basis, self._estimate = rows, basis, estimate
-        self._curvature, self._information = curvature, information
-        self._approximate = approximate
+        dispersion = rows.precision_scale(estimate.state.eta)
+        super().__init__(basis, estimate.coefficients, information, approximate, dispersion)
+        self._rows, self._estimate, self._curvature = rows, estimate, curvature
         self._scores = rows.scores(estimate.state.eta.copy(), slice(None))
-        self.method = "approximate" if approximate else "exact iteration"
 
     @classmethod
     def of(
@@ -74,81 +72,51 @@ class GLMFolds(FoldSolver):
             return cls(rows, basis, estimate, curvature, information, approximate)
 
     @cached_property
-    def _whitener(self) -> Any:
-        return whiten(self._information)
-
-    @cached_property
     def _series(self) -> Series | None:
-        return Series.of(self._rows, self._basis.matrix, self._estimate)
+        return Series.of(self._rows, self.basis.matrix, self._estimate)
 
-    def _by_series(self, folds: Folds) -> bool:
+    def _series_for(self, folds: Folds) -> Series | None:
         single = folds.trains is None and len(folds.rows) == len(folds)
-        return single and not self._approximate and Series.pays(*self._basis.matrix.shape)
+        pays = single and not self.approximate and Series.pays(*self.basis.matrix.shape)
+        return self._series if pays else None
 
     def batch_size(self, folds: Folds) -> int:
-        most = Downdates.batch_size(folds.held, self._basis.rank)
-        if self._approximate or (self._by_series(folds) and self._series is not None):
-            return most
-        return min(most, self._iterated_together)
-
-    @property
-    def _iterated_together(self) -> int:
-        return min(1024, max(16, 2**24 // len(self._scores)))
+        if self._series_for(folds) is None:
+            return super().batch_size(folds)
+        return Downdates.batch_size(folds, self.basis.rank)
 
     def fitted(self, kind: Kind) -> Array:
         state = self._estimate.state
         with np.errstate(all="ignore"):
             return self._rows.from_linear(kind, state.eta, slice(None), state.dispersion)
 
+    def preconditioner(self, folds: Folds) -> Preconditioner:
+        downdates, removed = Downdates.of(
+            self.basis.matrix, self._curvature, self.information, self.whitener, folds, self._scores
+        )
+        return Preconditioner(
+            downdates.solve, downdates.unsafe, self._scores @ self.basis.matrix - removed
+        )
+
+    def scores(self, folds: Folds, parameters: Array, splits: Array) -> Array:
+        rows, X, total = self._rows, self.basis.matrix, np.zeros(parameters.shape)
+        for block in blocks(len(X), min(max(len(splits), 16), 256)):
+            scores = rows.scores(rows.etas(parameters, X, block), block)
+            total += folds.weigh(scores, block, splits) @ X[block]
+        return total
+
     def solve(self, folds: Folds) -> Solution:
         with np.errstate(all="ignore"):
-            if self._by_series(folds) and self._series is not None:
-                coefficients, converged = self._leave_one_out(folds, self._series)
-            else:
-                coefficients, converged = self._iterate(folds)
-            if not (self._rows.family.concave or self._approximate):
-                converged &= self._stay_near(coefficients)
-        return self._solution(folds, coefficients, ~converged)
-
-    def _stay_near(self, coefficients: Array) -> Array:
-        """Which splits are within `_NEAR` standard errors of the full fit."""
-        change = coefficients - self._estimate.coefficients
-        distances = np.vecdot(change @ self._information, change) / self._precision_scale
-        return distances < _NEAR**2
-
-    def _iterate(self, folds: Folds, start: Array | None = None) -> tuple[Array, Array]:
-        rows, X, held = self._rows, self._basis.matrix, folds.held
-        downdates, removed = Downdates.with_sums(
-            FoldRows(X, held), self._curvature, self._information, self._whitener, self._scores
-        )
-        if self._approximate:
-            return self._estimate.coefficients - downdates.solve(removed), ~downdates.unsafe
-
-        def score(coefficients: Array, splits: Array) -> Array:
-            total = np.zeros(coefficients.shape)
-            for block in blocks(len(X), min(max(len(splits), 16), 256)):
-                scores = rows.scores(rows.etas(coefficients, X, block), block)
-                total += folds.zero_held(scores, block, splits) @ X[block]
-            return total
-
-        return solve_together(
-            score,
-            downdates.solve,
-            np.tile(self._estimate.coefficients, (len(folds), 1)) if start is None else start,
-            first_score=-removed if start is None else None,
-            skip=downdates.unsafe,
-            dispersion=self._precision_scale,
-            tolerance=self._tolerance,
-        )
-
-    @cached_property
-    def _precision_scale(self) -> float:
-        return self._rows.precision_scale(self._estimate.state.eta)
-
-    @property
-    def _tolerance(self) -> float:
-        """In standard errors, which shrink as the rows grow."""
-        return 2e-8 * max(1, min(50, np.sqrt(len(self._scores) / self._basis.rank) / 10))
+            series = self._series_for(folds)
+            coefficients, converged = (
+                self.iterate(folds) if series is None else self._leave_one_out(folds, series)
+            )
+            if not (self._rows.family.concave or self.approximate):
+                change = coefficients - self.parameters
+                converged &= (
+                    np.vecdot(change @ self.information, change) < _NEAR**2 * self.dispersion
+                )
+        return self.solution(folds, coefficients, ~converged)
 
     def _leave_one_out(self, folds: Folds, series: Series) -> tuple[Array, Array]:
         """Take the series where its error is bounded, and iterate on the few rows left."""
@@ -158,20 +126,20 @@ class GLMFolds(FoldSolver):
             rows = folds.rows[hard]
             # Rows that are alike in everything have one leave-one-out fit.
             alike = np.column_stack(
-                [self._basis.matrix[rows], *(v[rows] for v in self._rows.cases.values())]
+                [self.basis.matrix[rows], *(v[rows] for v in self._rows.cases.values())]
             )
             _, first, twin = np.unique(alike, True, True, axis=0)
             found = [
-                self._iterate(folds.take(hard[first[part]]), coefficients[hard[first[part]]])
-                for part in blocks(len(first), 1, self._iterated_together)
+                self.iterate(folds.take(hard[first[part]]), coefficients[hard[first[part]]])
+                for part in blocks(len(first), 1, super().batch_size(folds))
             ]
             coefficients[hard], settled[hard] = (
                 np.concatenate(each)[twin.ravel()] for each in zip(*found, strict=True)
             )
         return coefficients, settled
 
-    def _solution(self, folds: Folds, coefficients: Array, declined: Array) -> Solution:
-        rows, X = self._rows, self._basis.matrix
+    def solution(self, folds: Folds, coefficients: Array, declined: Array) -> Solution:
+        rows, X = self._rows, self.basis.matrix
 
         @cache
         def dispersions() -> Array:
@@ -180,22 +148,17 @@ class GLMFolds(FoldSolver):
             misfit = np.zeros(len(folds))
             for block in blocks(len(X), min(len(folds), 2**10)):
                 parts = rows.misfit(rows.etas(coefficients, X, block), block)
-                misfit += folds.zero_held(parts, block).sum(axis=1)
-            held = folds.held
-            gone = held.sums(
-                np.broadcast_to(rows.per_row("frequencies", held.rows), held.rows.shape)
-            )
-            return misfit / (rows.count - gone - X.shape[1])
+                misfit += folds.weigh(parts, block).sum(axis=1)
+            counts = folds.training_sums(rows.per_row("frequencies") * np.ones(len(X)))
+            return misfit / (counts - X.shape[1])
 
         def predict(kind: Kind, block: slice) -> Array:
-            dispersion = dispersions()[:, None] if kind == "log_density" else None
+            dispersion = None if kind in ("mean", "deviance") else dispersions()[:, None]
             return rows.from_linear(kind, rows.etas(coefficients, X, block), block, dispersion)
 
         def held_out(kind: Kind) -> Array:
             eta = own_products(X, folds, coefficients) + rows.per_row("offset", folds.rows, 0)
-            dispersion = dispersions()[folds.owner] if kind == "log_density" else None
+            dispersion = None if kind in ("mean", "deviance") else dispersions()[folds.owner]
             return rows.from_linear(kind, eta, folds.rows, dispersion)
 
-        return Solution(
-            predict, held_out, lambda: self._basis.to_design(coefficients.T).T, declined
-        )
+        return Solution(predict, held_out, lambda: self.basis.to_design(coefficients.T).T, declined)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from cvkit.builtin.statsmodels.linear_folds import weighted
-from cvkit.kit import Array, Effects, Estimate, Estimator, Family, Kind, Rows
+from cvkit.kit import Array, Effects, Estimate, Estimator, Family, Kind, Rows, at_quantiles
 
 
 class GLMState(NamedTuple):
@@ -33,7 +33,14 @@ class GLMRows(Estimator):
 
     @property
     def kinds(self) -> tuple[Kind, ...]:  # type: ignore[override]
-        return ("mean", "log_density", "deviance") if self.family.has_density else ("mean",)
+        if not self.family.has_density:
+            return ("mean",)
+        return (
+            "mean",
+            "log_density",
+            "deviance",
+            *(["quantile"] if self.family.has_quantiles else []),
+        )
 
     @property
     def measures(self) -> dict[str, str]:
@@ -68,14 +75,16 @@ class GLMRows(Estimator):
         """Predictions from linear predictors, whose last axis runs over ``rows``."""
         if kind == "mean":
             return self.family.mean(eta)
-        y, trials = self.y[rows], self.per_row("trials", rows)
+        trials = self.per_row("trials", rows)
         if kind == "deviance":
-            values, impossible = self.family.deviance(eta, y) * trials, np.inf
+            values, impossible = self.family.deviance(eta, self.y[rows]) * trials, np.inf
         else:
             own = (
                 dispersion / self.per_row("precision", rows) if self.family.free_dispersion else 1.0
             )
-            values, impossible = self.family.log_density(eta, y, own, trials), -np.inf
+            if kind != "log_density":
+                return at_quantiles(kind, lambda q: self.family.quantile(q, eta, own, trials))
+            values, impossible = self.family.log_density(eta, self.y[rows], own, trials), -np.inf
         if not self.family.canonical:  # some links can predict a mean that the family forbids
             values[~self.family.allows(self.family.mean(eta)) & np.isfinite(eta)] = impossible
         return values

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
-from cvkit.kit import Array, Estimate, blocks, gram, take_rows, whiten
+from cvkit.kit import Array, Estimate, blocks, gram, pair_products, take_rows, whiten
 
 _TOLERANCE = 4e-7  # on the mean: relative below 1, absolute up to 100
 _SAFETY = 2  # covers the orders beyond the third, given that each is at most a tenth of the last
@@ -62,7 +62,7 @@ class Series:
         for block in _blocks(len(X), p):
             z = whitener.T @ X[block].T
             lengths[block] = np.einsum("pn,pn->n", z, z)
-            tensor += (z * second[block]) @ _pairs(z).T
+            tensor += (z * second[block]) @ pair_products(z).T
         tensor *= 2 - np.eye(p)[np.triu_indices(p)]
         # A third derivative that passes through zero at the fit is still felt beside it.
         felt = third + 0.05 * abs(second) / (200 * step)
@@ -87,7 +87,7 @@ class Series:
         length = np.einsum("pn,pn->n", z, z)
         growth = 1 / (1 - curvature * length)
         influence = growth * score
-        second_order = self.tensor @ _pairs(z) - second * length**2 * z
+        second_order = self.tensor @ pair_products(z) - second * length**2 * z
         along = np.einsum("pn,pn->n", z, second_order)
         change = -influence * z + influence**2 / 2 * (second_order + growth * curvature * along * z)
 
@@ -106,13 +106,3 @@ class Series:
 
 def _blocks(n: int, p: int) -> list[slice]:
     return list(blocks(n, min(p * p // 2, 2**10), 2**17))
-
-
-def _pairs(z: Array) -> Array:
-    """The product of each pair of rows of ``z``, in the order of ``triu_indices``."""
-    p = len(z)
-    products, start = np.empty((p * (p + 1) // 2, z.shape[1])), 0
-    for first in range(p):
-        np.multiply(z[first], z[first:], out=products[start : start + p - first])
-        start += p - first
-    return products

@@ -11,8 +11,17 @@ from statsmodels.regression.linear_model import GLS
 
 from cvkit import ModelInfo
 from cvkit.builtin.statsmodels.linear import LeastSquares, describe_weighted
-from cvkit.builtin.statsmodels.linear_folds import NORMAL_MEASURES, normal_prediction
-from cvkit.kit import Array, Basis, Effects, Estimate, Estimator, Kind, StatsmodelsFit
+from cvkit.builtin.statsmodels.linear_folds import NORMAL_KINDS, NORMAL_MEASURES, normal_prediction
+from cvkit.kit import (
+    STOPPED_SHORT,
+    Array,
+    Basis,
+    Effects,
+    Estimate,
+    Estimator,
+    Kind,
+    StatsmodelsFit,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +73,7 @@ class Generalized(Estimator):
 
     covariance: Covariance
 
-    kinds, penalised = ("mean", "log_density", "deviance"), False
+    kinds, penalised = NORMAL_KINDS, False
 
     @property
     def measures(self) -> dict[str, str]:
@@ -90,7 +99,9 @@ class Generalized(Estimator):
             return mean
         spread = self.covariance.sigma.diagonal()
         spread = spread[self.cases["row"]] if "row" in self.cases else spread.mean()
-        return normal_prediction(kind, self.y - mean, estimate.state.variance * spread, None)
+        return normal_prediction(
+            kind, mean, self.cases.get("y", mean), estimate.state.variance * spread, None
+        )
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         return estimate.state.log_likelihood
@@ -119,4 +130,16 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         {"y": y, "row": np.arange(len(y))}, Covariance(model.sigma, model.cholsigmainv)
     )
     estimate = Estimate(np.asarray(result.params))
-    return fit.describe(estimator, estimate, stopped_short=lambda: None, independent=False)
+
+    def stopped_short() -> str | None:
+        pairs = [(model.endog, model.wendog), (model.exog, model.wexog)]
+        unchanged = all(np.allclose(model.whiten(now), then, 1e-9, 0) for now, then in pairs)
+        return STOPPED_SHORT if unchanged else None
+
+    return fit.describe(
+        estimator,
+        estimate,
+        stopped_short=stopped_short,
+        confirm=lambda _: False,  # nothing iterates, so only ill conditioning excuses a gap
+        independent=False,
+    )

@@ -23,6 +23,7 @@ from cvkit.kit import (
     MatrixModel,
     Optimum,
     StatsmodelsFit,
+    at_quantiles,
 )
 
 
@@ -46,7 +47,7 @@ class Likelihood(Estimator):
     leading: int
     build: Callable[..., Any]
 
-    kinds, penalised = ("mean", "log_density"), False
+    kinds, penalised = ("mean", "log_density", "quantile"), False
 
     @property
     def measures(self) -> dict[str, str]:
@@ -68,6 +69,7 @@ class Likelihood(Estimator):
             best, first, one_peak = self._search(surface, warm, trusted=state is None)
             found = best.parameters
             regular = one_peak and best.converged and not surface.touches_limit(found)
+            regular = regular and not self.density.heavy_tailed
             state = LikelihoodState(
                 best.information / len(self.y), regular and surface.is_well_determined(best)
             )
@@ -80,16 +82,21 @@ class Likelihood(Estimator):
         self, surface: Surface, warm: Array | None, trusted: bool
     ) -> tuple[Optimum, Array, bool]:
         """The best of a warm and a fresh search, its start, and whether both found one peak."""
-        searches = []
+        searches, fresh = [], self._fresh_start(surface)
         usable = warm is not None and np.isfinite(surface.log_likelihood(warm))
         if warm is not None and usable and not surface.touches_limit(warm):
             searches.append((surface.newton(warm), warm))
-            if trusted and searches[0][0].converged and not self.density.several_peaks:
+            # A fit that failed may lie so far out that differences show no slope there.
+            reached = surface.log_likelihood(searches[0][0].parameters)
+            sound = searches[0][0].converged and reached >= surface.log_likelihood(fresh)
+            if trusted and sound and not self.density.several_peaks:
                 return *searches[0], True
-        fresh = self._fresh_start(surface)
         searches.insert(0, (surface.newton(fresh), fresh))
         peaks = np.array([surface.log_likelihood(each.parameters) for each, _ in searches])
         one_peak = bool(np.ptp(peaks) < 1e-6)
+        converged = np.array([each.converged for each, _ in searches])
+        if self.density.heavy_tailed and converged.any():  # its likelihood is unbounded at an edge
+            peaks[~converged] = -np.inf
         return *searches[0 if one_peak else np.nan_to_num(peaks, nan=-np.inf).argmax()], one_peak
 
     def _packed(self, estimate: Estimate) -> Array:
@@ -108,6 +115,8 @@ class Likelihood(Estimator):
             return self.density.mean(*etas)
         if np.isnan(self.cases.get("exog_precision", 0)).any():
             raise _needed("exog_precision")
+        if kind != "log_density":
+            return at_quantiles(kind, lambda q: self.density.quantile(np.full(len(X), q), *etas))
         return self.density.log(self.y, *etas) + self.density.constant(self.y)
 
     def parameter_names(self, columns: Sequence[str]) -> list[str]:

@@ -10,6 +10,7 @@ from statsmodels.regression.linear_model import OLS, WLS
 
 from cvkit import Design, FoldSolver, ModelInfo
 from cvkit.builtin.statsmodels.linear_folds import (
+    NORMAL_KINDS,
     NORMAL_MEASURES,
     LinearFolds,
     normal_prediction,
@@ -43,7 +44,7 @@ class Residuals(NamedTuple):
 class LeastSquares(Estimator):
     """Ordinary or weighted least squares."""
 
-    kinds = ("mean", "log_density", "deviance")
+    kinds = NORMAL_KINDS
     least_squares, penalised = True, False
 
     @property
@@ -82,7 +83,9 @@ class LeastSquares(Estimator):
         mean = X @ estimate.coefficients
         if kind == "mean":
             return mean
-        return normal_prediction(kind, self.y - mean, estimate.state.variance, self.weights)
+        return normal_prediction(
+            kind, mean, self.cases.get("y", mean), estimate.state.variance, self.weights
+        )
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         return -self._deviance(estimate.state.sum_of_squares) / 2

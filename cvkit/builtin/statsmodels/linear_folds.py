@@ -1,6 +1,7 @@
 """Exact least squares for many splits at once, as changes from the full fit."""
 
 from functools import cache, cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cvkit.kit import (
     FoldRows,
     Kind,
     as_run,
+    at_quantiles,
     gram,
     largest_growth,
     squared_norms,
@@ -23,6 +25,7 @@ from cvkit.kit import (
 # extreme that removing them from the full fit would cancel away the digits.
 _LEAST_REMAINING = 1e-8
 
+NORMAL_KINDS = ("mean", "log_density", "deviance", "quantile")
 NORMAL_MEASURES = {"deviance": "Gaussian", "log_density": "density"}
 
 
@@ -30,12 +33,16 @@ def weighted(values: Array, weights: Array | None) -> Array:
     return values if weights is None else values * weights
 
 
-def normal_prediction(kind: Kind, errors: Array, variance: Any, weights: Array | None) -> Array:
-    """The unit deviance or the log density, under normal errors, of rows with these errors."""
+def normal_prediction(
+    kind: Kind, mean: Array, y: Array, variance: Any, weights: Array | None
+) -> Array:
+    """The unit deviance, the log density or quantiles, under normal errors."""
     if kind == "deviance":
-        return errors**2
+        return (y - mean) ** 2
     variance = variance if weights is None else variance / weights
-    return -(np.log(2 * np.pi * variance) + errors**2 / variance) / 2
+    if kind == "log_density":
+        return -(np.log(2 * np.pi * variance) + (y - mean) ** 2 / variance) / 2
+    return at_quantiles(kind, lambda q: mean + np.sqrt(variance) * NormalDist().inv_cdf(q))
 
 
 class LinearFolds(FoldSolver):
@@ -46,7 +53,7 @@ class LinearFolds(FoldSolver):
     and the residual sum of squares over all rows from ``e'We`` to ``e'We + d' X'WX d``.
     """
 
-    method, closed_form = "exact update", True
+    method, closed_form, takes_counts = "exact update", True, True
 
     def __init__(
         self, basis: Basis, y: Array, weights: Array | None, coefficients: Array, residuals: Array
@@ -57,35 +64,41 @@ class LinearFolds(FoldSolver):
         self._scored: tuple[Array | None, tuple[float, Array, Array]] | None = None
 
     def batch_size(self, folds: Folds) -> int:
-        return Downdates.batch_size(folds.held, self._basis.rank)
+        return Downdates.batch_size(folds, self._basis.rank)
 
     def fitted(self, kind: Kind) -> Array | None:
         return self._y - self._residuals if kind == "mean" else None
 
     def solve(self, folds: Folds) -> Solution:
-        held = folds.held
-        single = folds.trains is None and len(held.rows) == len(held)
+        single = folds.trains is None and len(folds.rows) == len(folds)
         return self._leave_one_out(folds) if single else self._leave_many_out(folds)
 
     def _leave_many_out(self, folds: Folds) -> Solution:
-        basis, weights, e, held = self._basis, self._weights, self._residuals, folds.held
-        weighted_errors, rows = weighted(e, weights), FoldRows(basis.matrix, held)
-        downdates, scores = Downdates.with_sums(
-            rows, weights, basis.gram, basis.whitener, weighted_errors
-        )
-        removed = held.sums((weighted_errors * e)[held.rows])
+        basis, weights, e = self._basis, self._weights, self._residuals
+        weighted_errors, X = weighted(e, weights), basis.matrix
+        tests = cache(lambda: FoldRows(X, folds))
+        if folds.trains is None:
+            downdates, scores = Downdates.with_sums(
+                tests(), weights, basis.gram, basis.whitener, weighted_errors
+            )
+        else:
+            downdates, scores = Downdates.of(
+                X, weights, basis.gram, basis.whitener, folds, weighted_errors
+            )
         changes = -downdates.solve(scores)
-        remaining = self._total - removed + np.einsum("mp,mp->m", changes, scores)
+        remaining = folds.training_sums(weighted_errors * e) + np.einsum(
+            "mp,mp->m", changes, scores
+        )
 
         def squared_error(score_weights: Array | None) -> Array:
             total, score, root = self._score_terms(score_weights)
             return total - 2 * changes @ score + ((changes @ root) ** 2).sum(axis=1)
 
-        errors = e[folds.rows] - (rows if held is folds else FoldRows(basis.matrix, folds)).times(
-            changes
-        )
+        def errors() -> Array:
+            return e[folds.rows] - tests().times(changes)
+
         return self._solution(
-            folds, lambda: changes, errors, remaining, downdates.unsafe, squared_error
+            folds, lambda: changes, cache(errors), remaining, downdates.unsafe, squared_error
         )
 
     def _leave_one_out(self, folds: Folds) -> Solution:
@@ -108,14 +121,14 @@ class LinearFolds(FoldSolver):
 
         changes = cache(lambda: X @ self._inverse * -weighted_errors[:, None])
         return self._solution(
-            folds, changes, errors, self._total - weighted_errors * e, unsafe, squared_error
+            folds, changes, lambda: errors, self._total - weighted_errors * e, unsafe, squared_error
         )
 
     def _solution(
         self,
         folds: Folds,
         changes: Any,
-        errors: Array,
+        errors: Any,
         remaining: Array,
         unsafe: Array,
         squared_error: Any,
@@ -125,10 +138,9 @@ class LinearFolds(FoldSolver):
         def predicted(kind: Kind, errors: Array, rows: Any, splits: Any) -> Array:
             if kind == "mean":
                 return y[rows] - errors
-            variance = remaining / (folds.n - folds.held.sizes - basis.rank)
-            return normal_prediction(
-                kind, errors, variance[splits], None if weights is None else weights[rows]
-            )
+            variance = remaining / (folds.training_sums(np.ones(folds.n)) - basis.rank)
+            own = None if weights is None else weights[rows]
+            return normal_prediction(kind, y[rows] - errors, y[rows], variance[splits], own)
 
         def predict(kind: Kind, block: slice) -> Array:
             errors = self._residuals[block] - changes() @ basis.matrix[block].T
@@ -137,7 +149,7 @@ class LinearFolds(FoldSolver):
         return Solution(
             predict,
             lambda kind: predicted(
-                kind, errors, folds.rows, None if kind == "mean" else folds.owner
+                kind, errors(), folds.rows, None if kind == "mean" else folds.owner
             ),
             lambda: basis.to_design((self._coefficients + changes()).T).T,
             unsafe | (remaining < _LEAST_REMAINING * self._total),

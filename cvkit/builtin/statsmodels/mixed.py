@@ -10,7 +10,7 @@ from scipy import sparse
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VCSpec
 
 from cvkit import Folds, ModelInfo
-from cvkit.builtin.statsmodels.linear_folds import NORMAL_MEASURES, normal_prediction
+from cvkit.builtin.statsmodels.linear_folds import NORMAL_KINDS, NORMAL_MEASURES, normal_prediction
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -24,6 +24,7 @@ from cvkit.kit import (
     StatsmodelsFit,
     as_floats,
     collecting,
+    copies_apart,
 )
 
 
@@ -58,7 +59,7 @@ class Mixed(Estimator):
     given: MixedLMParams
     effect_columns: tuple[tuple[str, bool], ...]
 
-    kinds = ("mean", "log_density", "deviance")
+    kinds = NORMAL_KINDS
 
     @property
     def penalised(self) -> bool:  # type: ignore[override]
@@ -124,14 +125,16 @@ class Mixed(Estimator):
             Z, seen = self.cases["Z"][rows], effects.random_effects and code in state.modes
             if seen:
                 mean[rows] += Z @ state.modes[code]
-            if kind == "log_density":
+            if kind not in ("mean", "deviance"):
                 spread[rows] += np.einsum(
                     "nq,nq->n", Z @ (state.conditional[code] if seen else unknown), Z
                 )
         return (
             mean
             if kind == "mean"
-            else normal_prediction(kind, self.y - mean, state.scale * spread, None)
+            else normal_prediction(
+                kind, mean, self.cases.get("y", mean), state.scale * spread, None
+            )
         )
 
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
@@ -139,6 +142,10 @@ class Mixed(Estimator):
         by_ml = replace(self, settings=self.settings | {"reml": False})
         with collecting():
             return float(by_ml._fit(Basis.of(X).matrix, self.y).llf)
+
+    def with_copies(self, copies: Array, clusters: Array) -> Self:
+        groups = copies_apart(self.cases["groups"], copies, clusters)
+        return replace(self, cases={**self.cases, "groups": groups})
 
     def parameter_names(self, columns: Sequence[str]) -> list[str]:
         return [*columns, *self.names]

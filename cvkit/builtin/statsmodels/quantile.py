@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.quantile_regression import QuantReg
 
-from cvkit import ModelInfo, casewise
+from cvkit import ModelInfo
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -39,6 +39,10 @@ class Quantile(Estimator):
     penalised = False
 
     @property
+    def kinds(self) -> tuple[Kind, ...]:  # type: ignore[override]
+        return "mean", f"quantile@{self.q:.12g}"
+
+    @property
     def predicts_probability(self) -> bool:
         return False
 
@@ -47,7 +51,7 @@ class Quantile(Estimator):
         coefficients = basis.whitener @ (self.y @ X @ basis.whitener)
         size = float(abs(self.y - X @ coefficients).mean()) or 1.0
         # statsmodels' tolerances are absolute. They are kept where they suit, to follow its path.
-        unit = 1.0 if 0.05 < size < 1000 else size
+        unit = 1.0 if 0.05 < size < 1000 else size / 1000
         for _ in range(5000):
             residuals = self.y - X @ coefficients
             weights = 1 / self.spread(residuals, _TOLERANCE * unit)
@@ -108,5 +112,5 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
         name=f"QuantReg (q = {result.q:g})",
         stopped_short=stopped_short,
         confirm=confirm,
-        criterion=casewise(estimator.loss, name=f"pinball@{result.q:g}"),
+        criterion=f"pinball@{result.q:.12g}",
     )

@@ -40,7 +40,7 @@ class Surface:
 
     def _differences(self, theta: Array) -> tuple[Callable[..., Array], list[float]]:
         y, etas = self._cases["y"], self.etas(theta)
-        steps = self._density.steps(y)
+        steps = self._density.steps(y, *etas)
 
         def moved(sign: int, *which: int) -> Array:
             return self._density.log(
@@ -84,6 +84,8 @@ class Surface:
                 score * free,
                 np.where(np.outer(free, free), information, np.diag(~free)),
             )
+        if not np.isfinite(information).all():
+            return score, information
         information = made_positive(information)
         # A long step could land on the flat beyond an optimum, and never come back.
         newton = solve_symmetric(information, score)
@@ -100,7 +102,9 @@ class Surface:
     def is_well_determined(self, optimum: Optimum) -> bool:
         """Whether each further predictor is typically known to within one unit of its scale."""
         covariance = solve_symmetric(optimum.information, np.eye(len(optimum.parameters)))
-        units = 1e4 * np.array(self._density.steps(self._cases["y"]))
+        units = 1e4 * np.array(
+            self._density.steps(self._cases["y"], *self.etas(optimum.parameters))
+        )
         return all(
             np.median(np.vecdot(Z @ covariance[place, place], Z)) < unit**2
             for Z, place, unit in list(zip(self.designs, self.places, units, strict=True))[1:]
@@ -118,10 +122,13 @@ class Surface:
             lambda thetas, _: self.score(thetas[0])[None],
             lambda vectors, _: vectors @ inverse,
             theta[None],
-            tolerance=1e-6,
+            tolerance=2e-7,
             most_passes=15,
         )
-        return found[0] if converged[0] and not self.touches_limit(found[0]) else None
+        if not converged[0] or self.touches_limit(found[0]):
+            return None
+        # With no line search it can run off to where differences round to a score of zero.
+        return found[0] if self.log_likelihood(found[0]) >= self.log_likelihood(theta) else None
 
     def _with_limits_fixed(self, theta: Array) -> Optimum:
         """Go on without the predictors at their limit, whose derivatives are rounding noise."""

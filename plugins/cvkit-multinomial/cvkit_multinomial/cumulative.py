@@ -53,10 +53,10 @@ class Cumulative(Likelihood):
         free = np.eye(self.count + 1)[:, 2:-1]
         return free.take(self.y, axis=0), free.take(self.y + 1, axis=0)
 
-    def scores(self, parameters: Array, zero_held: Callable[[Array], Array]) -> Array:
+    def scores(self, parameters: Array, weigh: Callable[[Array], Array]) -> Array:
         lower, upper = self._interval(parameters)
         probability = self.latent.between(lower, upper)
-        low, high = (zero_held(self.latent.density(end) / probability) for end in (lower, upper))
+        low, high = (weigh(self.latent.density(end) / probability) for end in (lower, upper))
         below, above = self._ends
         return np.hstack([(low - high) @ self.X, high @ above - low @ below])
 

@@ -1,16 +1,25 @@
 """Exact fits for many splits at once, iterated together from the full fit."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from cvkit import Folds, FoldSolver, Solution
-from cvkit.kit import Array, Basis, Downdates, Kind, blocks, own_products, solve_together, whiten
+from cvkit import Folds, Solution
+from cvkit.kit import (
+    Array,
+    Basis,
+    Downdates,
+    IteratedSolver,
+    Kind,
+    Preconditioner,
+    blocks,
+    own_products,
+)
 from cvkit_multinomial.likelihood import Likelihood
 
 
-class ClassFolds(FoldSolver):
+class ClassFolds(IteratedSolver):
     """Each split starts at the full fit, preconditioned by the information of its training rows.
 
     Args:
@@ -31,79 +40,58 @@ class ClassFolds(FoldSolver):
         report: Callable[[Array, Array], Array],
         approximate: bool,
     ) -> None:
-        self._likelihood, self._basis, self._parameters = likelihood, basis, parameters
-        self._information, self._report, self._approximate = information, report, approximate
-        self.method = "approximate" if approximate else "exact iteration"
+        super().__init__(basis, parameters, information, approximate)
+        self._likelihood, self._report = likelihood, report
 
     def batch_size(self, folds: Folds) -> int:
-        size, held = len(self._parameters), folds.held
-        rows = min(self._likelihood.rank * max(int(held.sizes.max()), 1), size)
-        return max(1, min(4096 if self._approximate else 512, 2**21 // (rows * size)))
+        if folds.trains is not None:
+            return super().batch_size(folds)
+        size = len(self.parameters)
+        rows = min(self._likelihood.rank * max(int(folds.sizes.max()), 1), size)
+        return max(1, min(4096 if self.approximate else 512, 2**21 // (rows * size)))
 
     def fitted(self, kind: Kind) -> Array:
         with np.errstate(all="ignore"):
-            return self._likelihood.predict(self._parameters[None])[0]
+            return self._likelihood.predict(self.parameters[None])[0]
 
-    def solve(self, folds: Folds) -> Solution:
-        with np.errstate(all="ignore"):
-            removed, downdates = self._held_out_derivatives(folds.held)
-            declined = downdates.unsafe | self._loses_class_or_rank(folds.held)
-            if self._approximate:
-                parameters = self._parameters - downdates.solve(removed)
-            else:
-                parameters, converged = solve_together(
-                    partial(self._scores, folds),
-                    downdates.solve,
-                    np.tile(self._parameters, (len(folds), 1)),
-                    first_score=-removed,
-                    skip=declined,
-                    tolerance=self._tolerance,
-                )
-                declined = ~converged
-        # Thresholds that have crossed give negative probabilities.
-        thresholds = self._likelihood.unpack(parameters)[1]
-        declined |= (np.diff(thresholds, axis=0, prepend=0) <= 0).any(axis=0)
-        return self._solution(folds, parameters, declined)
-
-    @property
-    def _tolerance(self) -> float:
-        """In standard errors, which shrink as the rows grow."""
-        rows, columns = self._basis.matrix.shape
-        return 2e-8 * float(np.clip(np.sqrt(rows / columns) / 3, 1, 50))
-
-    def _held_out_derivatives(self, held: Folds) -> tuple[Array, Downdates]:
-        """The score of the rows that each split holds out, and its information without them."""
-        likelihood, size = self._likelihood, len(self._parameters)
-        count = len(held.rows) * likelihood.rank
-        of_roots = Folds(count, np.arange(count), held.bounds * likelihood.rank)
-        if count and Downdates.by_rows(of_roots, size):
-            scores, roots = likelihood.take(held.rows).row_derivatives(self._parameters)
-            removed, roots, grams = held.sums(scores), roots.reshape(count, size), None
+    def preconditioner(self, folds: Folds) -> Preconditioner:
+        likelihood, size = self._likelihood, len(self.parameters)
+        roots, of_roots, grams = np.empty((0, size)), folds, None
+        if folds.trains is not None:
+            parts = [likelihood.total_derivatives(self.parameters, rows) for rows in folds.trains]
+            scores, informations = (np.array(each) for each in zip(*parts, strict=True))
+            grams = self.information - informations
+        elif folds.sizes.max() * likelihood.rank <= max(1, size // 2):  # few rows: go by them
+            scores, roots = likelihood.take(folds.rows).row_derivatives(self.parameters)
+            scores, roots = -folds.sums(scores), roots.reshape(-1, size)
+            of_roots = Folds(len(roots), np.arange(len(roots)), folds.bounds * likelihood.rank)
         else:
-            parts = [likelihood.total_derivatives(self._parameters, rows) for rows in held]
+            parts = [likelihood.total_derivatives(self.parameters, rows) for rows in folds]
             removed, grams = (np.array(each) for each in zip(*parts, strict=True))
-            roots = np.empty((0, size))
-        whitener = whiten(self._information)
-        assert whitener is not None
-        return removed, Downdates(roots, None, self._information, whitener, of_roots, grams)
+            scores = -removed
+        downdates = Downdates(roots, None, self.information, self.whitener, of_roots, grams)
+        loses_class = (folds.training_sums(self._indicators) < 0.5).any(axis=1)
+        return Preconditioner(
+            downdates.solve, downdates.unsafe | loses_class | self.loses_rank(folds), scores
+        )
 
-    def _loses_class_or_rank(self, held: Folds) -> Array:
-        y, count, basis = self._likelihood.y, self._likelihood.count, self._basis
-        gone = np.bincount(held.owner * count + y[held.rows], minlength=len(held) * count)
-        loses_class = (gone.reshape(-1, count) == np.bincount(y)).any(axis=1)
-        return loses_class | Downdates(basis.matrix, None, basis.gram, basis.whitener, held).unsafe
+    @cached_property
+    def _indicators(self) -> Array:
+        return np.eye(self._likelihood.count)[self._likelihood.y]
 
-    def _scores(self, folds: Folds, parameters: Array, splits: Array) -> Array:
+    def scores(self, folds: Folds, parameters: Array, splits: Array) -> Array:
         likelihood, total = self._likelihood, np.zeros(parameters.shape)
         width = min(max(len(splits), 8) * likelihood.rank, 512)
         for block in blocks(folds.n, width):
-            zero_held = partial(folds.zero_held, block=block, splits=splits)
-            total += likelihood.take(block).scores(parameters, zero_held)
+            weigh = partial(folds.weigh, block=block, splits=splits)
+            total += likelihood.take(block).scores(parameters, weigh)
         return total
 
-    def _solution(self, folds: Folds, parameters: Array, declined: Array) -> Solution:
+    def solution(self, folds: Folds, parameters: Array, declined: Array) -> Solution:
         likelihood = self._likelihood
         coefficients, others = likelihood.unpack(parameters)
+        # Thresholds that have crossed give negative probabilities.
+        declined = declined | (np.diff(others, axis=0, prepend=0) <= 0).any(axis=0)
 
         def held_out(kind: Kind) -> Array:
             eta = np.array([own_products(likelihood.X, folds, each) for each in coefficients])
@@ -112,7 +100,7 @@ class ClassFolds(FoldSolver):
             return likelihood.probabilities(eta, others[:, folds.owner]).T
 
         def reported() -> Array:
-            on_design = self._basis.to_design(coefficients.swapaxes(1, 2))
+            on_design = self.basis.to_design(coefficients.swapaxes(1, 2))
             return self._report(on_design.transpose(2, 0, 1), others.T)
 
         return Solution(

@@ -51,10 +51,10 @@ class Likelihood(ABC):
         """The log probability of each row's own class."""
 
     @abstractmethod
-    def scores(self, parameters: Array, zero_held: Callable[[Array], Array]) -> Array:
+    def scores(self, parameters: Array, weigh: Callable[[Array], Array]) -> Array:
         """The gradient at each of several vectors of parameters, (m, q).
 
-        ``zero_held`` clears, in place, the entries of an (m, n) array that do not count.
+        ``weigh`` multiplies an (m, n) array, in place, by how often each row counts.
         """
 
     @abstractmethod

@@ -39,11 +39,11 @@ class Softmax(Likelihood):
     def _indicators(self) -> Array:
         return (self.y == np.arange(1, self.count)[:, None]).astype(float)
 
-    def scores(self, parameters: Array, zero_held: Callable[[Array], Array]) -> Array:
+    def scores(self, parameters: Array, weigh: Callable[[Array], Array]) -> Array:
         odds, _, total = _odds(self.linear(parameters))
         odds *= np.reciprocal(total, out=total)
         residuals = np.subtract(self._indicators[:, None], odds, out=odds)
-        return np.hstack([zero_held(each) @ self.X for each in residuals])
+        return np.hstack([weigh(each) @ self.X for each in residuals])
 
     def derivatives(self, parameters: Array) -> tuple[Array, Array]:
         X, p = self.X, self.X.shape[1]

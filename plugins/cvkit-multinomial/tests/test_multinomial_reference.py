@@ -27,6 +27,7 @@ def test_agrees_with_r(case, method):
         k=case["cv"]["k"],
         seed=seed and cvkit.RSeed(seed),
         method=method,
+        interval="normal",
         **options,
     )
     assert r.method == {"auto": "exact iteration", "refit": "refit"}[method]

@@ -68,7 +68,6 @@ def pooled(estimator, d):
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize("labels", [None, [0, 1], ["b", "c", "a"]], ids=str)
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_every_named_scorer(labels, weights):
     d, estimator = rows(labels), PoissonRegressor(alpha=0.1) if labels is None else LOGISTIC
     figure, wanted = pooled(estimator, d), {}
@@ -107,7 +106,6 @@ def test_every_metric_of_scikit_learn_is_classed():
         make_scorer(lambda y, label: np.mean(y != label), greater_is_better=False),
     ],
 )
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_the_better_statsmodels_fit_wins(criterion):
     models = {x: smf.logit(f"y ~ {x}", rows([0, 1])).fit(disp=0) for x in "zx"}
     assert cvkit.compare(models, criterion=criterion, folds=FOLDS).best == "x"
@@ -115,7 +113,6 @@ def test_the_better_statsmodels_fit_wins(criterion):
 
 @pytest.mark.parametrize("order", [["no", "yes"], ["yes", "no"]])
 @pytest.mark.parametrize("label", [None, "no", "yes"])
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_labels_are_the_users_own(order, label):
     d, event = rows(["no", "yes"]), label or order[1]
     predicted = held_out(LOGISTIC, d)
@@ -144,7 +141,6 @@ def test_labels_are_the_users_own(order, label):
 
 
 @pytest.mark.parametrize("labels", [["yes", "no"], ["b", "yes", "a"]])
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_a_scorer_of_the_users_gets_what_scikit_learn_would_give(labels):
     def cost(y, label):
         return np.mean(3 * ((y == "yes") & (label != "yes")) + (y != label))
@@ -160,7 +156,6 @@ def test_a_scorer_of_the_users_gets_what_scikit_learn_would_give(labels):
 
 
 @pytest.mark.parametrize("order", [["no", "yes"], ["yes", "no"]])
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_a_decision_function_ranks(order):
     d = rows(["no", "yes"])
     scores = held_out(RidgeClassifier(), d, "decision_function")
@@ -173,14 +168,12 @@ def test_a_decision_function_ranks(order):
 
 
 @pytest.mark.parametrize("criterion", ["brier", "log_score", "neg_log_loss", "calibration_slope"])
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_labels_are_not_scored_as_probabilities(criterion):
     with pytest.raises(ValueError, match=r"probabilit|distribution"):
         cv(RidgeClassifier(), rows([0, 1]), criterion)
 
 
 @pytest.mark.parametrize("criterion", ["f1", make_scorer(lambda *both: metrics.f1_score(*both))])
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_metrics_of_labels_follow_the_classifiers_threshold(criterion):
     d, estimator = rows([0, 1]), FixedThresholdClassifier(LogisticRegression(), threshold=0.2)
     want = metrics.f1_score(d.y, held_out(estimator, d))
@@ -198,7 +191,6 @@ def test_metrics_of_labels_follow_the_classifiers_threshold(criterion):
         ("f1_makro", {}, "f1_makro"),
     ],
 )
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_bad_criteria(criterion, options, message):
     with pytest.raises(ValueError, match=message):
         cv(LOGISTIC, rows(["no", "yes"]), criterion, **options)

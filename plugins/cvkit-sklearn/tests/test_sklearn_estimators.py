@@ -121,7 +121,6 @@ def test_categories_keep_their_order_and_an_absent_class_its_column():
     assert_allclose(chances[want.classes_], want.predict_proba(d[FOLDS == 0][["x", "z"]]))
 
 
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_a_classifier_without_probabilities():
     d = rows([0], ["no", "yes"])
     r = cv(LinearSVC(), d)
@@ -189,7 +188,6 @@ def test_returned_by_a_function(columns):
     assert_allclose(r.probabilities, want, atol=1e-8)
 
 
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_keeps_the_contract():
     check_model(by_name(), with_text(), response="y")
     check_model(RandomForestRegressor(3), rows(), response="y")

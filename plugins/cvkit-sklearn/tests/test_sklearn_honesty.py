@@ -112,7 +112,6 @@ def test_meta_estimators_and_warm_starts(model, method):
     assert_allclose(cv(model, method=method).predictions, want)
 
 
-@pytest.mark.xfail(strict=False, reason="needs the kind label")
 def test_a_classifier_whose_mixin_comes_last_is_a_classifier():
     class Prior(BaseEstimator, ClassifierMixin):
         def fit(self, X, y):
@@ -185,7 +184,6 @@ def test_weights_reach_the_fit(model, argument, method):
     assert_allclose(result.predictions, want)
 
 
-@pytest.mark.xfail(strict=False, reason="needs prepare(clusters=)")
 def test_weights_and_groups_under_metadata_routing():
     with config_context(enable_metadata_routing=True):
         ridge = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
@@ -233,7 +231,6 @@ def test_the_columns_of_an_array_are_not_guessed():
 
 
 @pytest.mark.parametrize("method", ["auto", "refit"])
-@pytest.mark.xfail(strict=False, reason="needs prepare(clusters=)")
 def test_clusters_reach_a_group_splitter(method):
     search = GridSearchCV(Ridge(), ALPHAS, cv=GroupKFold(2))
     want = loop(lambda t: clone(search).fit(t[X], t.y, groups=t.site), SITES)
@@ -252,14 +249,12 @@ def test_clusters_reach_a_group_splitter(method):
     assert_allclose(result.predictions, loop(lasso, SITES))
 
 
-@pytest.mark.xfail(strict=False, reason="needs prepare(clusters=)")
 def test_clusters_reach_the_candidates_of_best_of():
     search = GridSearchCV(Ridge(), ALPHAS, cv=GroupKFold(2))
     chosen = cv(cvkit.BestOf([search, Ridge(1e6)], k=2), SITES, clusters="site")
     assert_allclose(chosen.predictions, cv(search, SITES, clusters="site").predictions)
 
 
-@pytest.mark.xfail(strict=False, reason="needs prepare(clusters=)")
 def test_clusters_reach_a_splitter_of_the_users():
     class ByParity:
         def get_n_splits(self, X=None, y=None, groups=None):
