@@ -21,14 +21,12 @@ def test_agrees_with_r(case, method):
     names = {"d": frame, "smf": smf, "OrderedModel": OrderedModel}
     exec("\n".join(case["prepare"]), names)
     seed, expected = case["cv"]["r_seed"], dict(case["expect"])
-    options = {} if case["id"] == "beps-multinomial" else {"interval": "normal"}
     r = cvkit.cv(
         eval(case["fit"], names),
         k=case["cv"]["k"],
         seed=seed and cvkit.RSeed(seed),
         method=method,
         interval="normal",
-        **options,
     )
     assert r.method == {"auto": "exact iteration", "refit": "refit"}[method]
     assert r.predictions.iloc[:5].tolist() == expected.pop("predictions")
