@@ -1,0 +1,148 @@
+"""The cross-validated criterion at each penalty."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+import cvkit
+from cvkit.kit import Array, Effects, Estimate, MatrixFit, blocks, take_rows
+from cvkit_elastic_net.problem import Problem
+
+_FROM_THE_MEAN = ("mean", "score", "label", "probability")
+
+
+class SplitFit(NamedTuple):
+    """One split's path, and the design of all rows that its coefficients refer to."""
+
+    X: Array
+    path: Array
+
+
+class Curve(NamedTuple):
+    """A criterion at each penalty, from the largest down.
+
+    Attributes:
+        values: NaN where the criterion is not defined.
+        se: Gives the standard error at a place, or NaN if there is none.
+    """
+
+    criterion: cvkit.Criterion
+    values: Array
+    se: Callable[[int], float]
+
+    @property
+    def _defined(self) -> dict[int, float]:
+        return {place: v for place, v in enumerate(self.values.tolist()) if not np.isnan(v)}
+
+    @property
+    def best(self) -> int:
+        """The place of the best penalty. A tie goes to the larger."""
+        return self.criterion.best(self._defined)
+
+    @property
+    def one_se(self) -> int | None:
+        """The place of the largest penalty within a standard error of the best, if it has one."""
+        margin = self.se(self.best)
+        return None if np.isnan(margin) else self.criterion.within(margin, self._defined)[0]
+
+
+def is_squared_error(training: cvkit.Training, criterion: cvkit.Criterion) -> bool:
+    """Whether the criterion is the mean squared error of the design's own response."""
+    plain = criterion.kind == "mean" and criterion.finish is None and criterion.combine is None
+    return plain and criterion.loss is cvkit.squared_error and not training.edited
+
+
+def squared_error_curve(
+    training: cvkit.Training, problem: Problem, folds: cvkit.Folds, fits: Iterable[SplitFit]
+) -> Curve:
+    """The curve for all penalties at once, keeping no predictions.
+
+    Its standard error is that of independent, unweighted rows that are each tested once.
+    """
+    weights = np.ones(folds.n) if training.weights is None else training.weights
+    total, sums, squares, centre = 0.0, 0.0, 0.0, None
+    for test, (X, path) in zip(folds, fits, strict=True):
+        test = test[weights[test] > 0]
+        for block in blocks(len(test), len(path), 2**16):
+            rows = test[block]
+            losses = _means(problem, X, path, rows)
+            losses -= problem.y[rows]
+            losses *= losses
+            # Deviations from a first mean keep the digits of the variance.
+            centre = np.nan_to_num(losses.mean(axis=1), posinf=0) if centre is None else centre
+            losses -= centre[:, None]
+            total += weights[rows].sum()
+            sums, squares = sums + losses @ weights[rows], squares + np.vecdot(losses, losses)
+    shifts = np.asarray(sums) / total
+    errors = np.sqrt(np.maximum(squares / total - shifts**2, 0) / (total - 1))
+    return Curve(training.criterion, centre + shifts, errors.item)
+
+
+def scored_curve(
+    training: cvkit.Training,
+    problem: Problem,
+    folds: cvkit.Folds,
+    fits: Iterable[SplitFit],
+    count: int,
+) -> Curve:
+    """The curve of any criterion, from `Training.score` at each of ``count`` penalties."""
+    criterion = training.criterion
+    kind = cvkit.PredictionKind.of("mean" if criterion.kind in _FROM_THE_MEAN else criterion.kind)
+    predictions = np.empty((count, len(folds.rows), *map(int, kind.shape)))
+    if kind != "mean":
+        # The model's own estimator knows the trials and the dispersion, which a design lacks.
+        estimator = matrix_fit(training).estimator
+    for split, (X, path) in enumerate(fits):
+        test, entries = folds.test(split), slice(*folds.bounds[split : split + 2])
+        if kind == "mean":
+            predictions[:, entries] = _means(problem, X, path, test)
+            continue
+        # A training set matters to the distribution only through a free dispersion.
+        train = folds.train(split) if problem.is_least_squares else test
+        trained, tested = estimator.take(train), estimator.take(test)
+        X_train, X_test = take_rows(X, train), take_rows(X, test)
+        for place, coefficients in enumerate(path):
+            used = coefficients != 0
+            estimate = trained.completed(X_train[:, used], Estimate(coefficients[used]))
+            predictions[place, entries] = tested.predict(X_test[:, used], estimate, kind, Effects())
+
+    scores: dict[int, cvkit.InnerScore] = {}
+    values = np.full(count, np.nan)
+    for place in range(count):
+        try:
+            scores[place] = training.score(predictions[place], folds, kind)
+        except ValueError:  # as for a calibration slope when every prediction is the same
+            if place == count - 1 and not scores:
+                raise
+        else:
+            values[place] = scores[place].value
+
+    @cache
+    def se(place: int) -> float:
+        error = scores[place].se if place in scores else None
+        return np.nan if error is None else error
+
+    return Curve(criterion, values, se)
+
+
+def matrix_fit(training: cvkit.Training) -> MatrixFit:
+    """A fit with every column of the design, for its arrays. Its coefficients mean nothing."""
+    design = training.design()
+    assert design is not None
+    fit = training.with_coefficients(np.full(len(design.names), 1e-300)).fit()
+    if not isinstance(fit, MatrixFit):
+        raise ValueError(
+            f"{training.name} is not a matrix model, so ElasticNet can neither learn its terms "
+            "again nor read its distribution. Use fixed columns and a criterion such as 'mse'."
+        )
+    return fit
+
+
+def _means(problem: Problem, X: Array, path: Array, rows: Array) -> Array:
+    """(penalties, rows)."""
+    eta = path @ take_rows(X, rows).T
+    if problem.offset is not None:
+        eta += problem.offset[rows]
+    return problem.family.mean(eta)

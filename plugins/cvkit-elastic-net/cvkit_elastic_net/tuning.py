@@ -1,0 +1,90 @@
+"""Fitting the path to all rows and to each split, and scoring it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+import cvkit
+from cvkit.kit import Array
+from cvkit_elastic_net.curve import (
+    Curve,
+    SplitFit,
+    is_squared_error,
+    matrix_fit,
+    scored_curve,
+    squared_error_curve,
+)
+from cvkit_elastic_net.problem import Penalties, Problem
+from cvkit_elastic_net.solvers import penalty_grid, solver_for
+
+
+class Tuned(NamedTuple):
+    """The penalties from the largest down, the path of all rows, and the cross-validated curve."""
+
+    penalties: Array
+    path: Array
+    curve: Curve
+
+
+class Tuner:
+    """The penalties of one training set, and its fits at them.
+
+    Args:
+        penalties: How many to use, or their values from the largest down.
+    """
+
+    def __init__(
+        self,
+        training: cvkit.Training,
+        l1_ratio: float,
+        penalties: int | tuple[float, ...],
+        keep: tuple[str, ...],
+    ) -> None:
+        self._training, self._l1_ratio = training, l1_ratio
+        self.problem = Problem.of(training.design(), training.name, keep)
+        self._solver = solver_for(self.problem, l1_ratio)
+        if isinstance(penalties, int):
+            null = self._solver.null_model()
+            self.values = penalty_grid(self.problem, null, l1_ratio, penalties)
+        else:
+            self.values = np.array(penalties)
+        self._penalties = Penalties(self.values * l1_ratio, self.values * (1 - l1_ratio))
+
+    def path(self) -> Array:
+        """The coefficients of all rows: (penalties, columns)."""
+        return next(self._solver.paths(self._penalties))
+
+    def tune(self, folds: cvkit.Folds, *, relearn: bool, plain_se: bool) -> Tuned:
+        """Cross-validate every penalty.
+
+        Args:
+            relearn: Whether each split learns terms such as splines from its own training rows.
+            plain_se: Whether the standard error of independent, unweighted rows will do.
+        """
+        training, problem = self._training, self.problem
+        takes_shortcuts = training.method != "refit"
+        if takes_shortcuts and not relearn:
+            paths = self._solver.paths(self._penalties, folds)
+            whole = next(paths)
+            fits: Iterator[SplitFit] = (SplitFit(problem.X, path) for path in paths)
+        else:
+            whole = self.path()
+            fits = (self._refit(folds.train(split), relearn) for split in range(len(folds)))
+        with np.errstate(all="ignore"):
+            if takes_shortcuts and plain_se and is_squared_error(training, training.criterion):
+                curve = squared_error_curve(training, problem, folds, fits)
+            else:
+                curve = scored_curve(training, problem, folds, fits, len(self.values))
+        return Tuned(self.values, whole, curve)
+
+    def _refit(self, rows: Array, relearn: bool) -> SplitFit:
+        problem = self.problem
+        if relearn:
+            trained = np.bincount(rows, minlength=len(problem.y)) > 0
+            X = matrix_fit(self._training.with_rows(trained)).whole
+            assert X is not None
+            problem = replace(problem, X=X)
+        solver = solver_for(problem.on_rows(rows), self._l1_ratio)
+        return SplitFit(problem.X, next(solver.paths(self._penalties)))
