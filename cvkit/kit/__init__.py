@@ -17,6 +17,7 @@ from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.iterated import IteratedSolver, Preconditioner
 from cvkit.matrix.model import MatrixModel
+from cvkit.matrix.series import Derivatives, Series
 from cvkit.models.claimed import ClaimedModel
 from cvkit.models.registry import read_response
 from cvkit.numerics.basis import (
@@ -59,6 +60,7 @@ __all__ = [
     "Basis",
     "ClaimedModel",
     "ColumnSearch",
+    "Derivatives",
     "Downdates",
     "Effects",
     "Estimate",
@@ -76,6 +78,7 @@ __all__ = [
     "Predictors",
     "Rows",
     "Sample",
+    "Series",
     "Specification",
     "StatsmodelsFit",
     "Subject",

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvkit.common.arrays import Array
+from cvkit.common.arrays import Array, blocks
 from cvkit.contract.folds import Folds
 from cvkit.contract.solver import FoldSolver, Solution
+from cvkit.matrix.series import Series
 from cvkit.numerics.basis import Basis, whiten
 from cvkit.numerics.downdates import Downdates
 from cvkit.numerics.newton import solve_together
@@ -100,7 +101,32 @@ class IteratedSolver(FoldSolver):
         rows, columns = self.basis.matrix.shape
         return 2e-8 * float(np.clip(np.sqrt(rows / columns) / 5, 1, 50))
 
+    def series(self) -> Series | None:
+        """The series by which many small splits avoid a pass over the data, if there is one."""
+        return None
+
+    def series_pays(self, folds: Folds) -> bool:
+        """Whether these splits are small enough, and the model narrow enough, for a series."""
+        p = self.basis.rank
+        return not self.approximate and p > 0 and Series.pays(folds, p, len(self.parameters) // p)
+
+    @cached_property
+    def _series(self) -> Series | None:
+        with np.errstate(all="ignore"):
+            return self.series()
+
+    def alike(self, rows: Array) -> Array:
+        """A table whose lines are equal only for rows that are alike in everything."""
+        return rows[:, None]
+
     def batch_size(self, folds: Folds) -> int:
+        """See `FoldSolver.batch_size`. A subclass overrides `iterated_together` instead."""
+        if self.series_pays(folds) and self._series is not None:
+            return max(1, 2**20 // (len(self.parameters) * -(-len(folds.rows) // len(folds))))
+        return self.iterated_together(folds)
+
+    def iterated_together(self, folds: Folds) -> int:
+        """How many of these splits to iterate at once."""
         if folds.trains is not None:  # each split has a count for each row, and a matrix
             return max(1, min(2**19 // folds.n, 2**21 // len(self.parameters) ** 2))
         most = Downdates.batch_size(folds, len(self.parameters))
@@ -108,8 +134,27 @@ class IteratedSolver(FoldSolver):
 
     def solve(self, folds: Folds) -> Solution:
         with np.errstate(all="ignore"):
-            parameters, converged = self.iterate(folds)
+            parameters, converged = self.maximise(folds)
         return self.solution(folds, parameters, ~converged)
+
+    def maximise(self, folds: Folds) -> tuple[Array, Array]:
+        """Each split's parameters, and which are exact: by the series if it can, else iterated."""
+        parameters, settled = np.tile(self.parameters, (len(folds), 1)), np.zeros(len(folds), bool)
+        if self.series_pays(folds) and self._series is not None:
+            changes, settled = self._series.leave_out(folds)
+            parameters += changes
+        elif len(folds) <= self.iterated_together(folds):
+            return self.iterate(folds)
+        hard = first = (~settled).nonzero()[0]
+        twin = np.arange(len(hard))
+        if (folds.sizes == 1).all():  # rows that are alike have one leave-one-out fit
+            _, places, twin = np.unique(self.alike(folds.rows[hard]), True, True, axis=0)
+            first = hard[places]
+        for part in blocks(len(first), 1, self.iterated_together(folds)):
+            splits = first[part]
+            parameters[splits], settled[splits] = self.iterate(folds.take(splits), parameters[splits])
+        parameters[hard], settled[hard] = parameters[first[twin]], settled[first[twin]]
+        return parameters, settled
 
     def iterate(self, folds: Folds, start: Array | None = None) -> tuple[Array, Array]:
         """Each split's parameters, from the full fit or from ``start``, and which converged."""

@@ -155,7 +155,7 @@ def fold_grams(X: Array, folds: Folds, weights: Array | None = None) -> Array:
 def pair_products(columns: Array) -> Array:
     """The product of each pair of rows of ``columns``, (p, n), in the order of ``triu_indices``."""
     p = len(columns)
-    products, start = np.empty((p * (p + 1) // 2, columns.shape[1])), 0
+    products, start = np.empty((p * (p + 1) // 2, columns.shape[1]), columns.dtype), 0
     for first in range(p):
         np.multiply(columns[first], columns[first:], out=products[start : start + p - first])
         start += p - first

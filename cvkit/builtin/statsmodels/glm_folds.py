@@ -1,12 +1,13 @@
 """Exact GLM fits for many splits at once, iterated together from the full fit."""
 
-from functools import cache, cached_property
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from cvkit import Folds, Solution
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
-from cvkit.builtin.statsmodels.glm_series import Series
+from cvkit.builtin.statsmodels.glm_series import TotalSeries, exact_totals, score_series
 from cvkit.kit import (
     Array,
     Basis,
@@ -15,6 +16,8 @@ from cvkit.kit import (
     IteratedSolver,
     Kind,
     Preconditioner,
+    Rows,
+    Series,
     blocks,
     gram,
     own_products,
@@ -52,6 +55,8 @@ class GLMFolds(IteratedSolver):
         dispersion = rows.precision_scale(estimate.state.eta)
         super().__init__(basis, estimate.coefficients, information, approximate, dispersion)
         self._rows, self._estimate, self._curvature = rows, estimate, curvature
+        self.closed_form = not approximate
+        self._totals: dict[str, tuple[Array | None, TotalSeries]] = {}
         self._scores = rows.scores(estimate.state.eta.copy(), slice(None))
 
     @classmethod
@@ -71,19 +76,12 @@ class GLMFolds(IteratedSolver):
                 return None
             return cls(rows, basis, estimate, curvature, information, approximate)
 
-    @cached_property
-    def _series(self) -> Series | None:
-        return Series.of(self._rows, self.basis.matrix, self._estimate)
+    def series(self) -> Series | None:
+        return score_series(self._rows, self.basis.matrix, self._estimate.state.eta)
 
-    def _series_for(self, folds: Folds) -> Series | None:
-        single = folds.trains is None and len(folds.rows) == len(folds)
-        pays = single and not self.approximate and Series.pays(*self.basis.matrix.shape)
-        return self._series if pays else None
-
-    def batch_size(self, folds: Folds) -> int:
-        if self._series_for(folds) is None:
-            return super().batch_size(folds)
-        return Downdates.batch_size(folds, self.basis.rank)
+    def alike(self, rows: Array) -> Array:
+        cases = [values[rows] for values in self._rows.cases.values()]
+        return np.column_stack([self.basis.matrix[rows], *cases])
 
     def fitted(self, kind: Kind) -> Array:
         state = self._estimate.state
@@ -105,52 +103,44 @@ class GLMFolds(IteratedSolver):
             total += folds.weigh(scores, block, splits) @ X[block]
         return total
 
-    def solve(self, folds: Folds) -> Solution:
-        with np.errstate(all="ignore"):
-            series = self._series_for(folds)
-            coefficients, converged = (
-                self.iterate(folds) if series is None else self._leave_one_out(folds, series)
-            )
-            if not (self._rows.family.concave or self.approximate):
-                change = coefficients - self.parameters
-                converged &= (
-                    np.vecdot(change @ self.information, change) < _NEAR**2 * self.dispersion
-                )
-        return self.solution(folds, coefficients, ~converged)
+    def maximise(self, folds: Folds) -> tuple[Array, Array]:
+        coefficients, converged = super().maximise(folds)
+        if not (self._rows.family.concave or self.approximate):
+            change = coefficients - self.parameters
+            converged &= np.vecdot(change @ self.information, change) < _NEAR**2 * self.dispersion
+        return coefficients, converged
 
-    def _leave_one_out(self, folds: Folds, series: Series) -> tuple[Array, Array]:
-        """Take the series where its error is bounded, and iterate on the few rows left."""
-        coefficients, settled = series.leave_out(folds.rows)
-        hard = (~settled).nonzero()[0]
-        if len(hard):
-            rows = folds.rows[hard]
-            # Rows that are alike in everything have one leave-one-out fit.
-            alike = np.column_stack(
-                [self.basis.matrix[rows], *(v[rows] for v in self._rows.cases.values())]
-            )
-            _, first, twin = np.unique(alike, True, True, axis=0)
-            found = [
-                self.iterate(folds.take(hard[first[part]]), coefficients[hard[first[part]]])
-                for part in blocks(len(first), 1, super().batch_size(folds))
-            ]
-            coefficients[hard], settled[hard] = (
-                np.concatenate(each)[twin.ravel()] for each in zip(*found, strict=True)
-            )
-        return coefficients, settled
+    def _total(self, name: str, weights: Array | None, parts: Any) -> TotalSeries:
+        """The series of a total, made once for all the batches that weigh their rows alike."""
+        if name not in self._totals or self._totals[name][0] is not weights:
+            eta = self._estimate.state.eta
+            self._totals[name] = weights, TotalSeries(parts, self._rows, self.basis, eta)
+        return self._totals[name][1]
+
+    def _dispersions(self, folds: Folds, changes: Array) -> Array:
+        rows, X = self._rows, self.basis.matrix
+        if rows.known_dispersion is not None:
+            return np.full(len(folds), rows.known_dispersion)
+        if self.series_pays(folds):
+            misfit = self._total("misfit", None, rows.misfit).totals(changes, folds)
+        else:
+            misfit = exact_totals(rows.misfit, X, self._estimate.state.eta, changes, folds)
+        counts = folds.training_sums(rows.per_row("frequencies") * np.ones(len(X)))
+        return misfit / (counts - X.shape[1])
+
+    def _squared_errors(self, changes: Array, weights: Array | None) -> Array:
+        rows = self._rows
+
+        def parts(eta: Array, block: Rows) -> Array:
+            squares = (rows.y[block] - rows.family.mean(eta)) ** 2
+            return squares / len(rows.y) if weights is None else squares * weights[block]
+
+        return self._total("squares", weights, parts).totals(changes)
 
     def solution(self, folds: Folds, coefficients: Array, declined: Array) -> Solution:
         rows, X = self._rows, self.basis.matrix
-
-        @cache
-        def dispersions() -> Array:
-            if rows.known_dispersion is not None:
-                return np.full(len(folds), rows.known_dispersion)
-            misfit = np.zeros(len(folds))
-            for block in blocks(len(X), min(len(folds), 2**10)):
-                parts = rows.misfit(rows.etas(coefficients, X, block), block)
-                misfit += folds.weigh(parts, block).sum(axis=1)
-            counts = folds.training_sums(rows.per_row("frequencies") * np.ones(len(X)))
-            return misfit / (counts - X.shape[1])
+        changes = coefficients - self.parameters
+        dispersions = cache(lambda: self._dispersions(folds, changes))
 
         def predict(kind: Kind, block: slice) -> Array:
             dispersion = None if kind in ("mean", "deviance") else dispersions()[:, None]
@@ -161,4 +151,10 @@ class GLMFolds(IteratedSolver):
             dispersion = None if kind in ("mean", "deviance") else dispersions()[folds.owner]
             return rows.from_linear(kind, eta, folds.rows, dispersion)
 
-        return Solution(predict, held_out, lambda: self.basis.to_design(coefficients.T).T, declined)
+        return Solution(
+            predict,
+            held_out,
+            lambda: self.basis.to_design(coefficients.T).T,
+            declined,
+            partial(self._squared_errors, changes) if self.series_pays(folds) else None,
+        )

@@ -1,108 +1,109 @@
-"""Leave-one-out for a large GLM, by a series with a bound on its error.
+"""A GLM's score, and other totals over its rows, as series about the full fit."""
 
-Take coordinates in which the information is the identity. Let ``z`` be a row, ``l = z'z``,
-``s`` its score, ``c`` its curvature and ``g = 1 / (1 - c l)``. Without the row, the
-coefficients change by
-
-    d1 = -g s z
-    d2 = (I + g c z z') t (g s)^2 / 2,    t = sum_j s2_j (z_j'z)^2 z_j
-
-and by terms of third order. ``s2`` is the score's second derivative, and the sum runs over the
-other rows. It comes from a tensor that is made once, so no row needs a pass over the data.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
+from cvkit import Folds
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
-from cvkit.kit import Array, Estimate, blocks, gram, pair_products, take_rows, whiten
+from cvkit.kit import (
+    Array,
+    Basis,
+    Derivatives,
+    Rows,
+    Series,
+    blocks,
+    gram,
+    own_products,
+    squared_norms,
+    whiten,
+)
 
-_TOLERANCE = 4e-7  # on the mean: relative below 1, absolute up to 100
-_SAFETY = 2  # covers the orders beyond the third, given that each is at most a tenth of the last
-_OUTLIERS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    X: Array
-    coefficients: Array
-    whitener: Array
-    derivatives: tuple[Array, Array, Array]  # each row's s, c and s2
-    tensor: Array  # (p, pairs of p)
-    third: float  # the largest eigenvalue of sum_j |s3_j| z_j z_j'
-    outliers: Array  # the longest rows
-    longest_other: float
-    allowed: Array  # each row's tolerance, on the linear predictor
-    reach: float  # how far any linear predictor may move for the series to be trusted
-
-    @staticmethod
-    def pays(n: int, p: int) -> bool:
-        """Whether the tensor costs less than iterating every row would."""
-        return n > 1500 and p**3 < n * (2 * p + 150) and p <= 300
-
-    @classmethod
-    def of(cls, rows: GLMRows, X: Array, estimate: Estimate) -> "Series | None":
-        eta, family = estimate.state.eta, rows.family
-        step = 50 * family.step(eta)
-        with np.errstate(all="ignore"):
-            far_low, low, score, high, far_high = (
-                rows.scores(eta + k * step, slice(None)) for k in range(-2, 3)
-            )
-            curvature = (8 * (low - high) + far_high - far_low) / (12 * step)
-            second = (high - 2 * score + low) / step**2
-            third = abs(far_high - 2 * high + 2 * low - far_low) / (2 * step**3)
-            mean = family.mean(eta)
-            allowed = _TOLERANCE * np.minimum(abs(mean), np.maximum(1, abs(mean) / 100))
-            allowed /= abs(family.slope(eta, mean))
-        if not np.isfinite(third).all() or (whitener := whiten(gram(X, curvature))) is None:
-            return None
-        p = X.shape[1]
-        tensor, lengths = np.zeros((p, p * (p + 1) // 2)), np.empty(len(X))
-        for block in _blocks(len(X), p):
-            z = whitener.T @ X[block].T
-            lengths[block] = np.einsum("pn,pn->n", z, z)
-            tensor += (z * second[block]) @ pair_products(z).T
-        tensor *= 2 - np.eye(p)[np.triu_indices(p)]
-        # A third derivative that passes through zero at the fit is still felt beside it.
-        felt = third + 0.05 * abs(second) / (200 * step)
-        largest = np.linalg.eigvalsh(whitener.T @ gram(X, felt) @ whitener)[-1]
-        *longest, other = np.argpartition(-lengths, _OUTLIERS)[: _OUTLIERS + 1]
-        reach = 20 * float(np.min(step))
-        return cls(
-            X, estimate.coefficients, whitener, (score, curvature, second), tensor, largest,
-            X[longest] @ whitener, np.sqrt(lengths[other]), allowed, reach,
-        )  # fmt: skip
-
-    def leave_out(self, rows: Array) -> tuple[Array, Array]:
-        """The coefficients without each row, and whether its own prediction is within tolerance."""
-        changes, settled = np.empty((len(rows), self.X.shape[1])), np.empty(len(rows), dtype=bool)
-        for part in _blocks(len(rows), self.X.shape[1]):
-            changes[part], settled[part] = self._expand(rows[part])
-        return self.coefficients + changes @ self.whitener.T, settled
-
-    def _expand(self, rows: Array) -> tuple[Array, Array]:
-        z = self.whitener.T @ take_rows(self.X, rows).T
-        score, curvature, second = (each[rows] for each in self.derivatives)
-        length = np.einsum("pn,pn->n", z, z)
-        growth = 1 / (1 - curvature * length)
-        influence = growth * score
-        second_order = self.tensor @ pair_products(z) - second * length**2 * z
-        along = np.einsum("pn,pn->n", z, second_order)
-        change = -influence * z + influence**2 / 2 * (second_order + growth * curvature * along * z)
-
-        # No other row's inner product with z exceeds this.
-        overlap = np.maximum(
-            abs(self.outliers @ z).max(axis=0), self.longest_other * np.sqrt(length)
-        )
-        cubic = (
-            self.third * overlap**2 * length / 6
-            + growth * np.einsum("pn,pn->n", second_order, second_order) / 2
-        )
-        trusted = (growth > 0) & (growth < 2) & (abs(influence) * overlap < self.reach)
-        settled = trusted & (_SAFETY * growth * abs(influence) ** 3 * cubic < self.allowed[rows])
-        return np.where(trusted, change, 0).T, settled
+_TOLERANCE = 9e-7  # on the mean: relative below 1, absolute up to 100
+_REACH = 20  # in steps of differencing: about a tenth of the scale on which the link bends
 
 
-def _blocks(n: int, p: int) -> list[slice]:
-    return list(blocks(n, min(p * p // 2, 2**10), 2**17))
+def _differences(function: Callable[[Array], Array], eta: Array, step: Array) -> tuple[Array, ...]:
+    """A function's value and two derivatives, and bounds on the second and third within reach."""
+    far_low, low, value, high, far_high = (function(eta + k * step) for k in range(-2, 3))
+    first = (8 * (high - low) - far_high + far_low) / (12 * step)
+    second = (high - 2 * value + low) / step**2
+    third = abs(far_high - 2 * high + 2 * low - far_low) / (2 * step**3)
+    # A derivative that passes through zero at the fit is still felt beside it.
+    reach = _REACH * step
+    return value, first, second, abs(second) + third * reach, third + abs(second) / (200 * reach)
+
+
+def score_series(rows: GLMRows, X: Array, eta: Array) -> Series | None:
+    """None if the derivatives overflow or the observed information is not positive definite."""
+    family, step = rows.family, 50 * rows.family.step(eta)
+    _, slope, second, *bounds = _differences(lambda at: rows.scores(at, slice(None)), eta, step)
+    if not np.isfinite(bounds).all() or (whitener := whiten(gram(X, -slope))) is None:
+        return None
+    mean = family.mean(eta)
+    allowed = _TOLERANCE * np.minimum(abs(mean), np.maximum(1, abs(mean) / 100))
+    derivatives = Derivatives(
+        eta[None],
+        rows.scores,
+        lambda block, *predictors: second[block],
+        contrasts=np.ones((1, 1)),
+        curvatures=abs(slope),
+        bends=lambda order, *predictors: bounds[order - 1],
+        reach=_REACH * float(np.min(step)),
+        allowed=allowed / abs(family.slope(eta, mean)),
+    )
+    return Series(X, whitener, whitener, derivatives)
+
+
+class TotalSeries:
+    """A total over rows when the coefficients move by ``d``: ``M + g'd + d'Gd / 2``.
+
+    Args:
+        parts: ``(eta, rows) -> terms``, where the last axis of ``eta`` runs over ``rows``.
+    """
+
+    def __init__(
+        self, parts: Callable[[Array, Rows], Array], rows: GLMRows, basis: Basis, eta: Array
+    ) -> None:
+        X, step, whitener = basis.matrix, 50 * rows.family.step(eta), basis.whitener
+        value, first, second, _, third = _differences(lambda at: parts(at, slice(None)), eta, step)
+        self._parts, self._rows, self._basis, self._eta = parts, rows, basis, eta
+        self._total, self._gradient, self._hessian = value.sum(), first @ X, gram(X, second)
+        cubic = whitener.T @ gram(X, third) @ whitener
+        self._third = np.linalg.eigvalsh(cubic)[-1] if np.isfinite(cubic).all() else np.inf
+        self._longest = np.sqrt(squared_norms(X, whitener).max())
+        self._reach = _REACH * np.min(step)
+
+    def totals(self, changes: Array, folds: Folds | None = None) -> Array:
+        """Over all rows, or over each split's training rows.
+
+        Where the third order may reach 1e-8 of a total, that total is summed row by row.
+        """
+        X = self._basis.matrix
+        totals = self._total + np.vecdot(changes, self._gradient + changes @ self._hessian / 2)
+        if folds is not None:
+            eta = self._eta[folds.rows] + own_products(X, folds, changes)
+            totals -= folds.sums(self._parts(eta, folds.rows))
+        size = np.sqrt(np.vecdot(changes, changes @ self._basis.gram))
+        move = self._longest * size
+        sound = (move < self._reach) & (self._third * move * size**2 / 6 < 1e-8 * totals)
+        sound &= totals > 1e-4 * self._total  # else the subtraction has cancelled too many digits
+        if len(rest := (~sound).nonzero()[0]):
+            totals[rest] = exact_totals(self._parts, X, self._eta, changes[rest], folds, rest)
+        return totals
+
+
+def exact_totals(
+    parts: Callable[[Array, Rows], Array],
+    X: Array,
+    eta: Array,
+    changes: Array,
+    folds: Folds | None,
+    splits: Array | None = None,
+) -> Array:
+    """What `TotalSeries.totals` approximates, for some of the splits."""
+    totals = np.zeros(len(changes))
+    for block in blocks(len(X), min(len(changes), 2**10)):
+        terms = parts(eta[block] + changes @ X[block].T, block)
+        totals += (terms if folds is None else folds.weigh(terms, block, splits)).sum(axis=1)
+    return totals

@@ -13,6 +13,7 @@ from cvkit.kit import (
     IteratedSolver,
     Kind,
     Preconditioner,
+    Series,
     blocks,
     own_products,
 )
@@ -43,9 +44,19 @@ class ClassFolds(IteratedSolver):
         super().__init__(basis, parameters, information, approximate)
         self._likelihood, self._report = likelihood, report
 
-    def batch_size(self, folds: Folds) -> int:
+    def series(self) -> Series | None:
+        derivatives = self._likelihood.expansion(self.parameters)
+        if derivatives is None:
+            return None
+        return Series(self.basis.matrix, self.basis.whitener, self.whitener, derivatives)
+
+    def alike(self, rows: Array) -> Array:
+        own = self._likelihood.take(rows)
+        return np.column_stack([own.X, own.y, *([] if own.offset is None else [own.offset])])
+
+    def iterated_together(self, folds: Folds) -> int:
         if folds.trains is not None:
-            return super().batch_size(folds)
+            return super().iterated_together(folds)
         size = len(self.parameters)
         rows = min(self._likelihood.rank * max(int(folds.sizes.max()), 1), size)
         return max(1, min(4096 if self.approximate else 512, 2**21 // (rows * size)))

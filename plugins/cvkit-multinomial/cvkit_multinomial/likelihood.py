@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from cvkit.kit import Array, Rows, blocks, take_rows
+from cvkit.kit import Array, Derivatives, Rows, blocks, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,10 @@ class Likelihood(ABC):
     @abstractmethod
     def row_derivatives(self, parameters: Array) -> tuple[Array, Array]:
         """Each row's gradient, (n, q), and a root of its information, (n, rank, q)."""
+
+    def expansion(self, parameters: Array) -> Derivatives | None:
+        """What a series about these parameters needs, if the model has one."""
+        return None
 
     @property
     def rank(self) -> int:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvkit.kit import Array
+from cvkit.kit import Array, Derivatives, Rows
 from cvkit_multinomial.likelihood import Likelihood
 
 _SAFE_EXPONENT = 300
+_TOLERANCE = 9e-7  # on log odds, and so on log probabilities
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,31 @@ class Softmax(Likelihood):
         roots = np.sqrt(probabilities)[:, :, None] * (np.eye(self.equations) - shrunk[:, None])
         roots = roots[..., None] * self.X[:, None, None]
         return scores.reshape(n, -1), roots.reshape(n, self.equations, -1)
+
+    def expansion(self, parameters: Array) -> Derivatives:
+        """The score's derivatives are minus the cumulants of the class indicators.
+
+        With ``e`` the range of a move over the classes, its third and fourth cumulants are at most
+        ``e`` and ``e^2`` times its variance, and that is at most ``e^2 / 4``.
+        """
+        eta, indicators = self.linear(parameters[None])[:, 0], self._indicators
+        fitted = self.probabilities(eta.copy(), parameters[:0])[1:]
+
+        def scores(eta: Array, rows: Rows) -> Array:
+            return indicators[:, rows] - self.probabilities(eta, parameters[:0])[1:]
+
+        def second(rows: slice, a: int, b: int, c: int) -> Array:
+            p_a, p_b, p_c = fitted[[a, b, c], rows]
+            pairs = (a == b) * p_a * p_c + ((a == c) + (b == c)) * p_a * p_b
+            return pairs - (a == b == c) * p_a - 2 * p_a * p_b * p_c
+
+        def bends(order: int, a: int, b: int) -> Array:
+            return fitted[a] * ((a == b) - fitted[b])
+
+        classes, (low, high) = np.eye(self.count)[:, 1:], np.triu_indices(self.count, 1)
+        ones = np.ones(len(self.y))
+        contrasts = classes[high] - classes[low]
+        return Derivatives(eta, scores, second, contrasts, ones / 4, bends, 0.1, _TOLERANCE * ones)
 
 
 def _odds(eta: Array) -> tuple[Array, Array | float, Array]:
