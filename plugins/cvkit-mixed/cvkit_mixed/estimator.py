@@ -12,14 +12,14 @@ import pandas as pd
 from cvkit import Design, FoldSolver, kit
 from cvkit.kit import Array, Basis, Effects, Estimate, Kind
 from cvkit_mixed.engine.grouping import Grouping
-from cvkit_mixed.families import MixedFamily, Responses
+from cvkit_mixed.families import MixedFamily, Responses, is_of_distribution
 from cvkit_mixed.inference import Inference
 from cvkit_mixed.laplace_problem import LaplaceProblem
 from cvkit_mixed.linear_problem import LinearProblem
 from cvkit_mixed.problems import Problem
 from cvkit_mixed.solver import MixedSolver
 from cvkit_mixed.state import FactorEstimate, State
-from cvkit_mixed.terms import RandomFactor
+from cvkit_mixed.terms import Columns, RandomFactor
 
 
 class Request(NamedTuple):
@@ -34,6 +34,8 @@ class Request(NamedTuple):
 class MixedEstimator(kit.Estimator):
     """Besides the usual cases: ``"rows"``, each row's position, and ``"trials"``.
 
+    In a bootstrap of clusters there are also ``"copies"`` and ``"clusters"``: see `with_copies`.
+
     Attributes:
         sources: The column that each of ``weights``, ``offset`` and ``exposure`` came from,
             or None for one that was given as values.
@@ -46,7 +48,7 @@ class MixedEstimator(kit.Estimator):
     success: Any = field(default=None, kw_only=True)
     request: Request | None = field(default=None, kw_only=True)
 
-    kinds = ("mean", "log_density", "deviance")
+    kinds = ("mean", "log_density", "deviance", "quantile")
     penalised = False
 
     @property
@@ -65,6 +67,11 @@ class MixedEstimator(kit.Estimator):
     @property
     def measures(self) -> Mapping[str, str]:
         return self.family.shared.measures
+
+    @property
+    def terms(self) -> list[Columns]:
+        """All the columns that are not those of the fixed effects."""
+        return [term for factor in self.factors for term in factor.terms]
 
     @property
     def n_variance_parameters(self) -> int:
@@ -88,10 +95,18 @@ class MixedEstimator(kit.Estimator):
 
     outcome = responses  # its name in version 0.1.0
 
+    def with_copies(self, copies: Array, clusters: Array) -> Self:
+        return replace(self, cases={**self.cases, "copies": copies, "clusters": clusters})
+
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         rows, groupings, levels, learned = self.cases["rows"], [], [], []
         for factor in self.factors:
-            seen, codes = np.unique(factor.codes[rows], return_inverse=True)
+            apart = own = factor.codes[rows]
+            if "copies" in self.cases:
+                apart = kit.copies_apart(own, self.cases["copies"], self.cases["clusters"])
+            codes = np.cumsum(np.bincount(apart) > 0)[apart] - 1
+            seen = np.empty(codes.max() + 1, dtype=np.intp)
+            seen[codes] = own
             states = [term.learn(rows) for term in factor.terms]
             columns = [t.on_rows(rows, s) for t, s in zip(factor.terms, states, strict=True)]
             groupings.append(Grouping.of(factor.name, codes, columns))
@@ -130,7 +145,7 @@ class MixedEstimator(kit.Estimator):
             columns.append(Z)
         if request is not None and request.linear:
             return eta
-        if kind == "log_density" and effects.random_effects and self.family.is_gaussian:
+        if is_of_distribution(kind) and effects.random_effects and self.family.is_gaussian:
             variance += state.problem.uncertainty(places, columns)
         spread = variance if variance.any() else None
         return self.family.predict(kind, eta, spread, self.responses, state.scale)
@@ -138,7 +153,7 @@ class MixedEstimator(kit.Estimator):
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
     ) -> FoldSolver | None:
-        if any(term.learned for factor in self.factors for term in factor.terms):
+        if any(term.learned for term in self.terms):
             return None
         # What cross-validation caches goes on a copy, and not into the user's fit.
         return MixedSolver(copy.copy(estimate.state.problem), *effects)
@@ -173,6 +188,16 @@ class MixedEstimator(kit.Estimator):
         if (column := self.sources.get("weights")) in frame.columns:
             cases["trials" if "trials" in self.cases else "weights"] = kit.as_floats(frame[column])
         return replace(self, cases=cases).asking(frame, **options)
+
+    def for_validation(self) -> Self:
+        """The estimator for `cvkit.validate`, which traces an offset to its columns.
+
+        An offset must be made once: here if its columns were named, and otherwise by cvkit.
+        """
+        parts = self.sources.keys() & {"offset", "exposure"}
+        if all(self.sources[name] is not None for name in parts):
+            return replace(self, cases={k: v for k, v in self.cases.items() if k != "offset"})
+        return replace(self, sources={k: v for k, v in self.sources.items() if k not in parts})
 
     def without_predictors(self) -> None:
         return None  # the baseline knows nothing of groups either

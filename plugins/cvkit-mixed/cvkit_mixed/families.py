@@ -7,6 +7,7 @@ import numpy as np
 
 from cvkit import kit
 from cvkit.kit import Array, Kind, Rows
+from cvkit_mixed import quantiles
 from cvkit_mixed.engine import links
 from cvkit_mixed.engine.quadrature import average_mean, log_marginal_likelihood
 
@@ -16,6 +17,11 @@ _LIKELIHOODS: dict[tuple[str, str], type[links.Likelihood]] = {
     ("Binomial", "CLogLog"): links.CLogLog,
     ("Poisson", "Log"): links.PoissonLog,
 }
+
+
+def is_of_distribution(kind: Kind) -> bool:
+    """Whether a kind of prediction needs the response's whole distribution."""
+    return kind == "log_density" or kind.startswith("quantile")
 
 
 class Responses(NamedTuple):
@@ -85,7 +91,7 @@ class MixedFamily(NamedTuple):
 
     def needs_variance(self, kind: Kind) -> bool:
         """Whether a prediction changes when it is averaged over an effect."""
-        return kind == "log_density" or not self.is_gaussian
+        return is_of_distribution(kind) or not self.is_gaussian
 
     def log_constant(self, rows: Responses) -> Array:
         """What turns ``trials * Likelihood.log_likelihood`` into a log probability."""
@@ -107,7 +113,7 @@ class MixedFamily(NamedTuple):
         """One kind of prediction. Every array broadcasts to ``eta``.
 
         Args:
-            kind: ``"mean"``, ``"log_density"`` or ``"deviance"``.
+            kind: ``"mean"``, ``"log_density"``, ``"deviance"`` or a quantile.
             eta: The linear predictor, with the offset and the effects that are used.
             variance: That of the effects that are averaged over, if there are any.
             rows: The rows predicted.
@@ -117,7 +123,22 @@ class MixedFamily(NamedTuple):
             return self._log_density(eta, variance, rows, scale)
         if kind == "deviance":
             return rows.trials * self.shared.deviance(self._averaged(eta, variance), rows.y)
-        return self.mean(eta, variance)
+        if kind == "mean":
+            return self.mean(eta, variance)
+        return kit.at_quantiles(kind, lambda q: self._quantile(q, eta, variance, rows, scale))
+
+    def _quantile(
+        self, q: float, eta: Array, variance: Array | None, rows: Responses, scale: Array | float
+    ) -> Array:
+        if self.is_gaussian:
+            total = scale / rows.weights + (0 if variance is None else variance)
+            return self.shared.quantile(q, eta, total, 1.0)
+        if variance is None:
+            return self.shared.quantile(q, eta, 1.0, rows.trials)
+        size = np.round(rows.trials) if self.name == "Binomial" else rows.trials
+        *flat, level = (each.ravel() for each in np.broadcast_arrays(eta, variance**0.5, size, q))
+        mixture = quantiles.Mixture(getattr(quantiles, self.name), self.likelihood, *flat)
+        return mixture.count_quantile(level).reshape(eta.shape) / rows.trials
 
     def _averaged(self, eta: Array, variance: Array | None) -> Array:
         """The linear predictor of the averaged mean."""

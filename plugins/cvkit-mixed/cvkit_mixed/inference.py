@@ -140,7 +140,9 @@ class Inference:
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """The conditional modes: a row for each level, and a column for each effect."""
         return {
-            factor.name: pd.DataFrame(effects.copy(), factor.labels[place[:-1] >= 0], factor.names)
+            factor.name: pd.DataFrame(
+                effects[place[place >= 0]], factor.labels[place[:-1] >= 0], factor.names
+            )
             for factor, _, place, effects, *_ in self._factors
         }
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -30,12 +31,25 @@ class MixedModel(kit.MatrixModel):
         return cast(MixedEstimator, self.estimator)
 
     def describe(self, name: str, **fields: Any) -> ModelInfo:
-        own = {
+        own: dict[str, Any] = {
             "groups": tuple(factor.name for factor in self.mixed.factors),
             "n_parameters": len(self.predictors.names) + self.mixed.n_variance_parameters,
             "standalone": lambda: replace(self.full, standalone=True),
-        }
-        return super().describe(name, **own | fields)
+        } | fields
+        describe = partial(super().describe, name, **own)
+
+        def on_rows(frame: pd.DataFrame, response: Any) -> ModelInfo:
+            info = describe(standalone=lambda: _for_validation(own["standalone"]()))
+            assert info.on_rows is not None
+            return info.on_rows(self._usable_rows(frame), response)
+
+        return describe(on_rows=on_rows)
+
+    def _usable_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Without the rows that lack a value which only the mixed model reads."""
+        named = [self.mixed.sources.get(name) for name in ("offset", "exposure", "weights")]
+        reads = {column for term in self.mixed.terms for column in term.reads}.union(named)
+        return frame.dropna(subset=[column for column in frame.columns if column in reads])
 
     def info(self, data: pd.DataFrame | None) -> ModelInfo:
         """What `cvkit_describe` returns. ``data`` may add columns, such as the clusters."""
@@ -54,7 +68,7 @@ class MixedModel(kit.MatrixModel):
 
     def check_random_terms(self) -> None:
         """Note each random-effect column that a fold cannot make from its training rows alone."""
-        for term in (term for factor in self.mixed.factors for term in factor.terms):
+        for term in self.mixed.terms:
             if isinstance(term, FormulaColumns):
                 term.predictors.check_rows_read(kit.names_in(self.specification.response))
             elif isinstance(term, StoredColumns) and term.unrecovered:
@@ -87,6 +101,21 @@ class MixedModel(kit.MatrixModel):
                     "among fixed effects only. Choose among whole fits with cvkit.BestOf."
                 )
         return super().refit(data, formula, columns, edited)
+
+
+def _for_validation(fit: kit.MatrixFit) -> kit.MatrixFit:
+    specification = fit.specification
+    estimator = cast(MixedEstimator, specification.estimator).for_validation()
+    parts = _response_parts(specification.response)
+    response = " + ".join(parts) if len(parts) > 1 else specification.response
+    return replace(
+        fit, specification=specification._replace(estimator=estimator, response=response)
+    )
+
+
+def _response_parts(code: str) -> list[str]:
+    paired = re.fullmatch(r"cbind\((.*)\)", code)
+    return kit.split(paired[1], ",") if paired else kit.split(code, "+")
 
 
 class Rows(NamedTuple):
@@ -164,6 +193,8 @@ def read_rows(formula: str, data: Any, family: MixedFamily, **per_row_values: An
 
     cases = _cases(response, responses[rows], family, {k: v[rows] for k, v in values.items()})
     sources = {name: value if isinstance(value, str) else None for name, value in given.items()}
+    if responses.shape[1] == 2:  # the trials of new rows are not their weights
+        sources.pop("weights", None)
     return Rows(formula, response, predictors, factors, family, cases, sources, classes)
 
 
@@ -193,8 +224,7 @@ def _response(
     code: str, sample: kit.Sample, family: MixedFamily
 ) -> tuple[str, Array, tuple[Any, ...] | None]:
     """Its name, its one or two columns of numbers, and the labels of 0 and 1 if it has any."""
-    paired = re.fullmatch(r"cbind\((.*)\)", code)
-    parts = kit.split(paired[1], ",") if paired else kit.split(code, "+")
+    parts = _response_parts(code)
     if len(parts) > 1 + (family.name == "Binomial"):
         raise ValueError(
             f"The response {code!r} has {len(parts)} columns, but only a binomial model takes "

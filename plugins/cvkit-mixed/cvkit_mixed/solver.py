@@ -1,14 +1,15 @@
 """The fast path: every fold's variance parameters are estimated again, many folds at once."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvkit import Folds, FoldSolver, Solution, kit
+from cvkit import Folds, FoldSolver, PredictionKind, Solution, kit
 from cvkit.kit import Array, Kind, NewGroups, Rows
 from cvkit_mixed.engine.grouping import Grouping
+from cvkit_mixed.families import is_of_distribution
 from cvkit_mixed.problems import Fits, Problem, subset
 
 _LEAST_FRACTION = 1e-6  # of any direction of the design that a training set must keep
@@ -48,9 +49,7 @@ class MixedSolver(FoldSolver):
         lost = [_lost_levels(each, folds.held) for each in self.problem.design.groupings]
         declined = self._unfit(folds, lost)
         if declined.all():
-            return Solution(
-                lambda kind, block: np.zeros((len(folds), _length(block))), declined=declined
-            )
+            return Solution(partial(_no_predictions, len(folds)), declined=declined)
         trained = folds
         if declined.any():  # a sound split stands in for each, so that the batch keeps its shape
             places = np.where(declined, declined.argmin(), np.arange(len(folds)))
@@ -116,8 +115,8 @@ class MixedSolver(FoldSolver):
         )
 
 
-def _length(block: slice) -> int:
-    return block.stop - block.start
+def _no_predictions(splits: int, kind: Kind, block: slice) -> Array:
+    return np.zeros((splits, block.stop - block.start, *PredictionKind.of(kind).shape))
 
 
 def _lost_levels(grouping: Grouping, held: Folds) -> Array:
@@ -163,7 +162,7 @@ class _Batch:
         return self._finish(kind, eta, owner, rows, uncertainty)
 
     def _is_uncertain(self, kind: Kind) -> bool:
-        return kind == "log_density" and self._solver.random_effects
+        return is_of_distribution(kind) and self._solver.random_effects
 
     def _finish(
         self, kind: Kind, eta: Array, splits: Array, rows: Rows, uncertainty: Array | None

@@ -46,7 +46,7 @@ class FactorEstimate(NamedTuple):
         root = design.roots(fits.parameters * (abs(fits.parameters) > _VANISHED))[number][0]
         effects = fits.effects()[0, 0, design.slots[number]] @ transform.T
         place = np.full(len(factor.labels) + 1, -1)
-        place[seen] = np.arange(len(seen))
+        place[seen] = np.arange(len(seen))  # copies of a level have equal effects
         singular = bool(np.linalg.svd(root, compute_uv=False)[-1] < 1e-4)
         return cls(
             factor, learned, place, effects, transform @ root * np.sqrt(fits.scale[0]), singular
