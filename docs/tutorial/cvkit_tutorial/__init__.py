@@ -1,1 +1,1 @@
-"""The plugins of cvkit's tutorial. Each module is one plugin."""
+"""The plugins of cvkit's tutorial."""
