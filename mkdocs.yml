@@ -9,6 +9,7 @@ theme:
 
 exclude_docs: |
   /site_links.py
+  /api/render.py
   /tutorial/
   __pycache__/
 
@@ -22,40 +23,20 @@ hooks: [docs/site_links.py]
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
-  - pymdownx.snippets:
-      check_paths: true
   - toc:
       permalink: true
       toc_depth: 3
-
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths:
-            - .
-            - plugins/cvkit-best-subsets
-            - plugins/cvkit-glmm-pql
-            - plugins/cvkit-mixed
-          options:
-            filters: ["!^_"]
-            heading_level: 3
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_labels: false
-            show_root_heading: true
-            show_source: false
 
 nav:
   - Overview: index.md
   - Guides:
       - guides/first.md
+      - choosing.md
       - guides/criteria.md
       - guides/selection.md
       - guides/intervals.md
+      - guides/validation-study.md
+      - guides/time-series.md
       - guides/classes.md
       - guides/mixed-models.md
       - guides/parallel.md
@@ -74,8 +55,12 @@ nav:
       - plugins/cvkit-sklearn.md
   - Extending:
       - plugin-tutorial.md
+      - plugin-resampling.md
+      - plugin-matrix.md
       - hooks.md
+      - seams.md
   - API:
       - api/core.md
       - api/plugins.md
       - api/authors.md
+      - api/kit.md

@@ -1,4 +1,4 @@
-"""MkDocs hooks that put each plugin's README in the site.
+"""MkDocs hooks that put each plugin's README in the site, and typeset formulas.
 
 Links are written to work in the repository. Here they are pointed at the site's pages, and one
 to a file that the site lacks becomes plain text.
@@ -8,12 +8,14 @@ import os
 import re
 from pathlib import Path
 
+from latex2mathml.converter import convert
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 _ROOT = Path(__file__).resolve().parents[1]
 _LINK = re.compile(r"\[([^\]]+)\]\(([^)#:\s]+)(#[^)]*)?\)")
+_FORMULA = re.compile(r"^```math\n(.*?)^```$", re.M | re.S)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -40,4 +42,9 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
         relative = Path(os.path.relpath(uris[path], Path(page.file.src_uri).parent))
         return f"[{text}]({relative.as_posix()}{anchor})"
 
-    return _LINK.sub(pointed, markdown)
+    return _LINK.sub(pointed, _FORMULA.sub(_typeset, markdown))
+
+
+def _typeset(formula: re.Match[str]) -> str:
+    """Browsers draw MathML themselves, so the page needs no script."""
+    return f"<div>{convert(formula[1], display='block')}</div>"

@@ -1,6 +1,7 @@
 """The manual's examples, their output and pictures, the hook reference and the tutorial.
 
-With CVKIT_UPDATE_DOCS=1, the output blocks and pictures are rewritten and not checked.
+With CVKIT_UPDATE_DOCS=1, the outputs, the pictures and the parts that are copied from the source
+are rewritten and not checked.
 """
 
 import ast
@@ -12,24 +13,25 @@ import subprocess
 import sys
 from contextlib import redirect_stdout
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from matplotlib import pyplot
 
-import cvkit
 from cvkit.contract import hookspecs
 from cvkit.models import registry
 from cvkit.models.binding import HOOKS
+from docs.api import render
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
+PLUGINS = sorted(path.parent.name for path in ROOT.glob("plugins/*/cvkit_*/py.typed"))
 UPDATE = os.environ.get("CVKIT_UPDATE_DOCS") == "1"
 
 EXAMPLE = re.compile(
     r"^```python[^\n]*\n(?P<code>.*?)^```$(?:\s*^```text\n(?P<output>.*?)^```$)?", re.M | re.S
 )
-SNIPPET = re.compile(r'^--8<-- "([^":]+)(?::(\w+))?"$', re.M)
 PICTURE = re.compile(r'plt\.savefig\("([\w-]+\.png)"[^\n]*\)\s*\Z')
 NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
 
@@ -37,8 +39,21 @@ PAGES = [
     page
     for pattern in ("README.md", "plugins/*/README.md", "docs/**/*.md")
     for page in sorted(ROOT.glob(pattern))
-    if EXAMPLE.search(page.read_text("utf-8"))
 ]
+
+
+def each_page_with(pattern):
+    pages = [page for page in PAGES if pattern.search(page.read_text("utf-8"))]
+    return pytest.mark.parametrize("page", pages, ids=lambda p: p.relative_to(ROOT).as_posix())
+
+
+@each_page_with(render.PART)
+def test_copied_code_and_signatures_equal_the_source(page):
+    text = page.read_text("utf-8")
+    if UPDATE:
+        page.write_text(render.refreshed(text), "utf-8")
+    else:
+        assert text == render.refreshed(text), "Run these tests with CVKIT_UPDATE_DOCS=1."
 
 
 def agrees(got, want):
@@ -53,18 +68,10 @@ def agrees(got, want):
     return got[::2] == want[::2] and all(map(close, got[1::2], want[1::2]))
 
 
-def with_snippets(code):
-    def read(match):
-        text, section = (ROOT / match[1]).read_text("utf-8"), match[2]
-        return text.split(f"[start:{section}]")[1].split(f"[end:{section}]")[0] if section else text
-
-    return SNIPPET.sub(read, code)
-
-
 def run(code, page, line, names):
     """What the code prints. Tracebacks give the page's own line numbers."""
     with redirect_stdout(io.StringIO()) as printed:
-        exec(compile("\n" * line + with_snippets(code), page, "exec"), names)
+        exec(compile("\n" * line + code, page, "exec"), names)
     return "".join(f"{each.rstrip()}\n" for each in printed.getvalue().splitlines())
 
 
@@ -84,7 +91,7 @@ def reader(page, request, tmp_path, monkeypatch):
     """An empty folder and the page's own plugins, all undone afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_registered", {})
-    if page == DOCS / "plugin-tutorial.md":
+    if page.match("docs/plugin-*.md"):
         monkeypatch.syspath_prepend(request.getfixturevalue("tutorial")[1])
         registry._installed.cache_clear()
         request.addfinalizer(registry._installed.cache_clear)
@@ -95,7 +102,7 @@ def reader(page, request, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::cvkit.CVWarning")  # the printed notes show them
 @pytest.mark.usefixtures("reader")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+@each_page_with(EXAMPLE)
 def test_examples_give_what_the_page_shows(page):
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
 
@@ -147,10 +154,30 @@ def test_the_hook_reference_has_each_exact_signature():
     assert set(documented) == set(HOOKS)
 
 
-def test_the_api_reference_has_each_public_name():
+@pytest.mark.parametrize("module", ["cvkit", "cvkit.kit", "cvkit.testing", *PLUGINS])
+def test_the_api_reference_has_each_public_name(module):
     pages = "".join(page.read_text("utf-8") for page in DOCS.glob("api/*.md"))
-    listed = re.findall(r"^::: cvkit\.(\w+)$", pages, re.M)
-    assert sorted(listed) == sorted([*cvkit.__all__, "kit", "testing"])
+    paths = [path.rpartition(".") for path in render.documented(pages)]
+    listed = {name for parent, _, name in paths if parent == module}
+    older_names = {"Subject"}
+    assert listed == set(getattr(import_module(module), "__all__", ())) - older_names
+
+
+def test_the_api_reference_shows_no_private_constructor():
+    pages = "".join(page.read_text("utf-8") for page in DOCS.glob("api/*.md"))
+    assert not re.findall(r"[( ]_\w+: .*", pages)
+    assert not re.findall(r"^(?:CVResult|RepeatedResult|Comparison|Training)\(", pages, re.M)
+
+
+def test_the_tutorial_shows_each_of_its_modules():
+    pages = "".join(page.read_text("utf-8") for page in DOCS.glob("plugin-*.md"))
+    for module in DOCS.glob("tutorial/cvkit_tutorial/[!_]*.py"):
+        assert f"<!-- code: {module.relative_to(DOCS).as_posix()}" in pages
+
+
+def test_the_tutorial_uses_only_public_names():
+    code = "".join(path.read_text("utf-8") for path in DOCS.glob("tutorial/cvkit_tutorial/*.py"))
+    assert not re.findall(r"(?:from|import) cvkit\.(?!kit\b).*|\b(?!self)\w+\._\w+", code)
 
 
 def test_the_tutorial_passes_its_own_tests_once_installed(tutorial):
