@@ -49,6 +49,7 @@ nav:
       - coverage.md
   - Plugins:
       - plugins/cvkit-best-subsets.md
+      - plugins/cvkit-elastic-net.md
       - plugins/cvkit-glmm-pql.md
       - plugins/cvkit-mixed.md
       - plugins/cvkit-multinomial.md

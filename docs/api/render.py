@@ -18,8 +18,11 @@ import griffe
 
 ROOT = Path(__file__).resolve().parents[2]
 PART = re.compile(r"^(<!-- (api|code): (.*?) -->\n).*?^<!-- end -->$", re.M | re.S)
-# Users are handed these, so their constructors are not shown.
-MADE_BY_CVKIT = re.compile(r"\w*Results?|Binding|Comparison|InnerScore|SubsetTable|Training")
+# These come from a function or a class method, so their constructors are not shown.
+MADE_BY_CVKIT = re.compile(
+    r"\w*Results?|Basis|Binding|ClaimedModel|Comparison|InnerScore|MatrixFit|PenaltyPath|Predictors"
+    r"|StatsmodelsFit|SubsetTable|Training"
+)
 WIDTH = 88
 
 
@@ -148,7 +151,10 @@ def _declaration(name: str, item: Any) -> Iterator[str]:
 
 def _members(item: Any) -> Iterator[str]:
     properties, methods = [], []
+    inherited = {name for base in item.mro() if base.name in _exported() for name in base.members}
     for name, each in _public(item).items():
+        if not each.docstring and name in inherited:  # the parent's entry describes it
+            continue
         if "property" in each.labels:
             label = _typed(name, each.annotation, None)
             properties.append(_bullet(f"`{label}`", list(_prose(each))))
@@ -167,7 +173,7 @@ def _bullet(label: str, paragraphs: list[str]) -> str:
     if not paragraphs:
         return f"- {label}"
     text = re.sub(r"\n(?=.)", "\n    ", f"- {label}: " + "\n\n".join(paragraphs))
-    return f"{text}\n" if len(paragraphs) > 1 else text
+    return f"{text}\n" if "\n\n" in text else text  # or the next bullet would run on
 
 
 def _prose(item: Any) -> Iterator[str]:
@@ -186,7 +192,7 @@ def _prose(item: Any) -> Iterator[str]:
                 _bullet(f"`{getattr(each, 'name', each.annotation)}`", [_plain(each.description)])
                 for each in section.value
             ]
-            yield f"**{kind.capitalize()}**\n\n" + "\n".join(bullets)
+            yield f"**{kind.capitalize()}**\n\n" + "\n".join(bullets).rstrip()
         else:
             raise ValueError(f"The docstring of {item.path} has a section of {kind}. Use prose.")
 
