@@ -156,7 +156,10 @@ class Folds:
     def take(self, splits: Array) -> "Folds":
         """Some of the splits."""
         trains = None if self.trains is None else self.trains.take(splits)
-        return Folds.from_tests(self.n, [self.test(split) for split in splits], trains)
+        sizes = self.sizes[splits]
+        bounds = _bounds(sizes)
+        entries = np.arange(bounds[-1]) + (self.bounds[splits] - bounds[:-1]).repeat(sizes)
+        return Folds(self.n, self.rows[entries], bounds, trains, names=self.labels[splits])
 
     def placed(self, positions: Array, n: int) -> "Folds":
         """The same splits in a frame of ``n`` rows, of which ours are at rising ``positions``."""

@@ -85,6 +85,20 @@ class Response:
         ours, theirs = self.values, other.values
         return np.array_equal(ours, theirs) or np.allclose(ours, theirs, rtol=1e-9, atol=0)
 
+    def measure(self, kind: PredictionKind) -> str | None:
+        """How it scores this kind, if responses that match may differ in that.
+
+        Models whose measures differ are not compared by that kind.
+        """
+        return None
+
+    def as_fitted(self, fitted: "Response", data: pd.DataFrame) -> Self:
+        """This response of ``data``, with what the fit that a function returned says of it.
+
+        ``fitted`` is that fit's response. It is of the same type, but may have other rows.
+        """
+        return self
+
     def sources(self, kind: PredictionKind) -> tuple[PredictionKind, ...]:
         """The kinds from which `derive` can make ``kind``, the best first."""
         return (kind,)

@@ -35,6 +35,20 @@ class Solution(NamedTuple):
     selections: Sequence[Selection] | None = None
 
 
+class Grouping(NamedTuple):
+    """Splits in groups, each of which has a faster solver of its own.
+
+    Attributes:
+        codes: Each split's group.
+        solver: Makes the solver of a group, given its splits.
+        typical: One such solver, to plan by.
+    """
+
+    codes: Array
+    solver: Callable[[Folds], "FoldSolver"]
+    typical: "FoldSolver"
+
+
 class FoldSolver(ABC):
     """A fast path: it gives what refitting would give, for a batch of splits at once.
 
@@ -63,6 +77,10 @@ class FoldSolver(ABC):
     def batch_size(self, folds: Folds) -> int:
         """How many of these splits to solve at once: the unit of memory, progress and work."""
         return 1 if self.refits else max(1, 2**22 // folds.n)
+
+    def grouping(self, folds: Folds) -> Grouping | None:
+        """A faster way to predict, though not to find coefficients, if these splits have one."""
+        return None
 
     def fitted(self, kind: Kind) -> Array | None:
         """The full fit's predictions for all rows, or None to leave that to `cvkit_predict`."""

@@ -11,7 +11,7 @@ from cvkit.common.errors import FoldError, PluginError
 from cvkit.common.notes import collecting, is_filtered
 from cvkit.contract.folds import Folds, Resamples, Windows
 from cvkit.contract.kinds import Kind, PredictionKind
-from cvkit.contract.solver import FoldSolver, Solution
+from cvkit.contract.solver import FoldSolver, Grouping, Solution
 from cvkit.fitting.held_out import HeldOut, RowTotals
 from cvkit.fitting.on_rows import ModelOnRows
 from cvkit.fitting.parallel import Workers
@@ -56,15 +56,36 @@ class FoldLoop:
         return cls(fast, Refitter(whole, procedure), kinds)
 
     def solver(self, folds: Folds) -> FoldSolver:
-        """The fast path if it can take these splits, and otherwise the refitter."""
+        """The solver that takes these splits, or most of them."""
+        grouping = self._grouping(folds)
+        return self._solver(folds) if grouping is None else grouping.typical
+
+    def _solver(self, folds: Folds) -> FoldSolver:
         if self.fast is not None and (self.fast.takes_counts or not folds.repeats_rows):
             return self.fast
         assert self.refitter is not None
         return self.refitter
 
+    def _grouping(self, folds: Folds) -> Grouping | None:
+        return None if self.fast is None or self.coefficients else self.fast.grouping(folds)
+
     def run(self, folds: Folds, workers: Workers = Workers()) -> HeldOut:
         """Solve every split. The batches do not depend on who solves them."""
-        loop = self if self.solver(folds) is self.fast else replace(self, fast=None)
+        if (grouping := self._grouping(folds)) is None:
+            return self._in_batches(folds, workers)
+
+        def solved(group: Folds) -> HeldOut:
+            return replace(self, fast=grouping.solver(group))._in_batches(group, workers)
+
+        if not grouping.codes.any():
+            return solved(folds)
+        groups = Folds.from_codes(grouping.codes)
+        return HeldOut.joined(solved(folds.take(each)) for each in groups).put_back(
+            groups.rows, folds
+        )
+
+    def _in_batches(self, folds: Folds, workers: Workers) -> HeldOut:
+        loop = self if self._solver(folds) is self.fast else replace(self, fast=None)
         count = math.ceil(len(folds) / loop._batch_size(folds))
         slices = list(blocks(len(folds), 1, math.ceil(len(folds) / count)))  # as even as may be
 
@@ -77,7 +98,7 @@ class FoldLoop:
         return HeldOut.joined(solved())
 
     def _batch_size(self, folds: Folds) -> int:
-        solver, most = self.solver(folds), max(1, _MOST_CELLS // folds.n)
+        solver, most = self._solver(folds), max(1, _MOST_CELLS // folds.n)
         if folds.trains is None or (isinstance(folds.trains, Windows) and solver.takes_counts):
             size = solver.batch_size(folds)
             return min(size, most) if self.rescored else size

@@ -106,6 +106,18 @@ class HeldOut:
             first += len(part.scores)
         return whole
 
+    def put_back(self, order: Array, folds: Folds) -> "HeldOut":
+        """The predictions, scores and notes of ``folds``, whose splits were solved in ``order``."""
+        splits, entries = order.argsort(), order.repeat(folds.sizes[order]).argsort(kind="stable")
+        return HeldOut(
+            {kind: values[entries] for kind, values in self.predictions.items()},
+            self.scores[splits],
+            self.refitted[splits],
+            notes=[
+                n if n.fold is None else n._replace(fold=int(order[n.fold])) for n in self.notes
+            ],
+        )
+
     def by_repeat(self, repeats: Sequence[Folds]) -> Iterator["HeldOut"]:
         """The results of each of several sets of splits that were run as one."""
         if len(repeats) == 1:

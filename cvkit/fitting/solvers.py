@@ -8,7 +8,7 @@ from cvkit.common.arrays import Array
 from cvkit.contract.folds import Folds
 from cvkit.contract.kinds import Kind
 from cvkit.contract.response import Response
-from cvkit.contract.solver import FoldSolver, Solution
+from cvkit.contract.solver import FoldSolver, Grouping, Solution
 from cvkit.fitting.on_rows import ModelOnRows
 from cvkit.models.claimed import ClaimedModel
 
@@ -32,7 +32,7 @@ class _Reoriented(FoldSolver):
     """A fast path whose model takes the first class for the event."""
 
     def __init__(self, solver: FoldSolver, model: ClaimedModel) -> None:
-        self._solver, self._oriented = solver, model.oriented
+        self._solver, self._model, self._oriented = solver, model, model.oriented
         for name in ("method", "coefficient_names", "refits", "closed_form", "takes_counts"):
             setattr(self, name, getattr(solver, name))
 
@@ -46,6 +46,11 @@ class _Reoriented(FoldSolver):
 
     def batch_size(self, folds: Folds) -> int:
         return self._solver.batch_size(folds)
+
+    def grouping(self, folds: Folds) -> Grouping | None:
+        if (found := self._solver.grouping(folds)) is None:
+            return None
+        return found._replace(solver=lambda group: _Reoriented(found.solver(group), self._model))
 
     def fitted(self, kind: Kind) -> Array | None:
         values = self._solver.fitted(kind)

@@ -43,6 +43,10 @@ class Column:
         """The values on a frame indexed by position or, if ``new``, on rows never seen."""
         return frame[self.columns[0]]
 
+    def knots(self, frame: pd.DataFrame, state: State) -> list[transforms.Knots] | None:
+        """Its splines' knots; None unless it is a polynomial in what else it learns."""
+        return []
+
 
 class Stored(Column):
     """A factor known only by its values on the rows of the fit."""
@@ -87,7 +91,8 @@ class Expression(Column):
         self._stored = {name: _take(value, sample.rows) for name, value in self._outside.items()}
         if self._learners:
             tree = self._settle_inputs(tree, sample)
-        self._compiled = _compile(self._settle(tree, sample))
+        settled = self._settle(tree, sample)
+        self._compiled, self._is_polynomial = _compile(settled), self._polynomial(settled, True)
         self.learns = bool(self._learners)
         self._outermost: str = getattr(getattr(tree, "func", None), "id", "")
 
@@ -112,6 +117,36 @@ class Expression(Column):
                 "cannot be evaluated on new rows. Make it a column of the data, and fit again."
             )
         return self._from_scratch(self._compiled, frame, state)
+
+    def knots(self, frame: pd.DataFrame, state: State) -> list[transforms.Knots] | None:
+        if not self._is_polynomial:
+            return None
+        if self._outermost not in state:
+            return []
+        learner, trained = self._learners[self._outermost], state[self._outermost]
+        spy = {self._outermost: lambda x, *_, **__: learner.knots(trained, unwrapped(x))}
+        return eval(self._compiled, self._scope(frame) | spy)
+
+    def _polynomial(self, node: ast.AST, outermost: bool = False) -> bool:
+        """Whether it is one learner, or a polynomial in learners that only shift and scale."""
+
+        def names(*nodes: ast.AST) -> set[str]:
+            return {n.id for each in nodes for n in ast.walk(each) if isinstance(n, ast.Name)}
+
+        if names(node).isdisjoint(self._learners):
+            return True
+        match node:
+            case ast.Call(func=ast.Name(id=name), args=[x, *rest]) if name in self._learners:
+                fixed_options = names(*rest, *node.keywords) <= self._constants.keys()
+                plain = fixed_options and names(x).isdisjoint(self._learners)
+                return plain and (outermost or self._learners[name].shifts)
+            case ast.Call(func=ast.Name(id="I"), args=[inner]):
+                return self._polynomial(inner)
+            case ast.BinOp(left, ast.Pow(), ast.Constant(value=int())):
+                return self._polynomial(left)
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
+                return self._polynomial(left) and self._polynomial(right)
+        return False
 
     def _untrained(self) -> State:
         return {name: call.untrained() for name, call in self._learners.items()}

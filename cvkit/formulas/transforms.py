@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,21 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats
 from cvkit.common.notes import note
+
+# These only shift and scale their input or, as poly does, mix its powers.
+_SHIFTING = ("patsy.state", "formulaic.transforms.scale", "formulaic.transforms.patsy_compat")
+_MIXING = "formulaic.transforms.poly"
+
+
+class Knots(NamedTuple):
+    """A spline's knots and bounds are fixed, or ``number`` evenly spaced quantiles of ``values``.
+
+    If ``distinct``, each value counts once however often it occurs.
+    """
+
+    values: Array
+    number: int
+    distinct: bool
 
 
 def learns(function: Any) -> bool:
@@ -25,9 +40,27 @@ class Learner:
     def __init__(self, function: Any, code: str) -> None:
         self.function, self._code = function, code
 
+    @property
+    def _origin(self) -> Any:
+        return getattr(self.function, "__patsy_stateful_transform__", self.function)
+
+    @property
+    def shifts(self) -> bool:
+        """Whether all that it learns is a centre and a scale."""
+        return self._origin.__module__ in _SHIFTING
+
+    def knots(self, trained: Any, x: Any) -> list[Knots] | None:
+        """What sets the span of its columns and a constant, or None if that is not known."""
+        if self.shifts or self._origin.__module__ == _MIXING:
+            return []
+        places, values = getattr(trained, "knots", None), as_floats(x).ravel()
+        if places is None or not (min(places) <= values.min() and values.max() <= max(places)):
+            return None
+        return [Knots(values, len(places), distinct=isinstance(trained, _Memorised))]
+
     def untrained(self) -> Callable[..., Any]:
         """A fresh copy of the function."""
-        origin = getattr(self.function, "__patsy_stateful_transform__", self.function)
+        origin = self._origin
         if origin.__module__ in ("patsy.splines", "formulaic.transforms.basis_spline"):
             return _Spline(self._code, origin.__module__ == "patsy.splines")
         if origin.__module__ == "patsy.state" and origin.__name__ == "Standardize":
@@ -69,6 +102,12 @@ class _Memorised:
         kind, learned, self._trained = state
         self._transform = kind()
         vars(self._transform).update(learned)
+
+    @property
+    def knots(self) -> Array | None:
+        """Those of patsy's ``cr`` and ``cc``, with the bounds."""
+        is_patsy = type(self._transform).__module__ == "patsy.mgcv_cubic_splines"
+        return getattr(self._transform, "_all_knots", None) if is_patsy else None
 
     def learn(self, *args: Any, **options: Any) -> None:
         self._transform.memorize_chunk(*args, **options)
@@ -138,6 +177,7 @@ class _Spline:
             places = np.arange(1, count + 1) / (count + 1) * (len(inside) - 1)
             below = places.astype(np.intp)
             knots = inside[below] + (places - below) * (inside[below + 1] - inside[below])
+        self.knots = [lower, *np.clip(knots, lower, upper), upper]
         # With a knot on its upper bound, patsy's basis, and so the model's, vanishes there.
         self._void = self._patsy and bool((np.asarray(knots) == upper).any())
         self._basis = _basis(np.sort(knots), lower, upper, degree, include_intercept)

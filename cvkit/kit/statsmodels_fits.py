@@ -178,19 +178,24 @@ class StatsmodelsFit(NamedTuple):
         info = template.describe(name or type(self.result.model).__name__, **fields)
 
         def prepare() -> ModelInfo:
-            statsmodels_settings.refuse_lost_settings(self.result, bool(estimator.penalised))
-            if not np.isfinite(estimate.coefficients).all():
-                raise ValueError(
-                    f"This {info.name} has NaN for its parameters, so its fit failed. Mend it, "
-                    "as by other starting values or a simpler model, and pass the new fit."
-                )
-            self._check_response()
-            self._refuse_learned_response()
+            self.check_repeatable(estimate.coefficients, bool(estimator.penalised))
             settled = template if settle is None else settle(template)
             settled.reconcile(stopped_short or self.stopped_short, confirm or self.stays_at)
             return info if settled is template else settled.describe(str(info.name), **fields)
 
         return replace(info, prepare=prepare)
+
+    def check_repeatable(self, coefficients: Array, repeats_lasso: bool = False) -> None:
+        """Refuse a fit that failed, whose settings are lost, or whose response has changed."""
+        statsmodels_settings.refuse_lost_settings(self.result, repeats_lasso)
+        if not np.isfinite(coefficients).all():
+            raise ValueError(
+                f"This {type(self.result.model).__name__} has NaN for its parameters, so its fit "
+                "failed. Mend it, as by other starting values or a simpler model, and pass the "
+                "new fit."
+            )
+        self._check_response()
+        self._refuse_learned_response()
 
     def stays_at(self, fit: MatrixFit, **settings: Any) -> bool:
         """Whether statsmodels' own fit, started at cvkit's with these settings, stays there."""

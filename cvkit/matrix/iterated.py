@@ -152,7 +152,9 @@ class IteratedSolver(FoldSolver):
             first = hard[places]
         for part in blocks(len(first), 1, self.iterated_together(folds)):
             splits = first[part]
-            parameters[splits], settled[splits] = self.iterate(folds.take(splits), parameters[splits])
+            parameters[splits], settled[splits] = self.iterate(
+                folds.take(splits), parameters[splits]
+            )
         parameters[hard], settled[hard] = parameters[first[twin]], settled[first[twin]]
         return parameters, settled
 

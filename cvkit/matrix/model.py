@@ -21,6 +21,7 @@ from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.new_rows import describe_on_rows
 from cvkit.matrix.refitter import ArrayRefitter
+from cvkit.matrix.relearning import Relearner
 from cvkit.numerics.basis import Basis
 from cvkit.numerics.products import gram, take_rows
 
@@ -171,7 +172,12 @@ class MatrixModel:
         return specification._replace(predictors=predictors)
 
     def _arrays(
-        self, predictors: Predictors, rows: Array | None, frame: pd.DataFrame | None, edited: Any
+        self,
+        predictors: Predictors,
+        rows: Array | None,
+        frame: pd.DataFrame | None,
+        edited: Any,
+        learn_from: Array | None = None,
     ) -> tuple[States, Array | None, Array, Estimator]:
         """What is learned from some rows, the design of all rows and of those, and their cases."""
         estimator = self.estimator if rows is None else self.estimator.take(rows)
@@ -187,8 +193,8 @@ class MatrixModel:
                 predictors.assemble(predictors.values(frame, states), len(frame)),
                 estimator,
             )
-        data = predictors.sample.data
-        states = predictors.states if rows is None else predictors.learn(data, rows)
+        data, learn_from = predictors.sample.data, rows if learn_from is None else learn_from
+        states = predictors.states if learn_from is None else predictors.learn(data, learn_from)
         whole = predictors.build(data, states)
         return states, whole, whole if rows is None else take_rows(whole, rows), estimator
 
@@ -249,13 +255,16 @@ class MatrixModel:
         specification: Specification | None = None,
         frame: pd.DataFrame | None = None,
         edited: tuple[str, ...] = (),
+        learn_from: Array | None = None,
     ) -> MatrixFit:
-        """Fit the rows at these positions."""
+        """Fit the rows at these positions. The terms learn from them, or from ``learn_from``."""
         specification = specification or self.specification
         own = specification.predictors is self.predictors and not edited
-        if own and rows is None:
+        if own and rows is None and learn_from is None:
             return self.full
-        states, whole, X, estimator = self._arrays(specification.predictors, rows, frame, edited)
+        states, whole, X, estimator = self._arrays(
+            specification.predictors, rows, frame, edited, learn_from
+        )
         known = self._gram_of(rows) if own and rows is not None else None
         basis, start = self._basis(X, estimator, known), self.full.estimate
         if (
@@ -325,14 +334,22 @@ class MatrixModel:
     def solver(self, data: pd.DataFrame, approximate: bool, effects: Effects) -> FoldSolver:
         """What `cvkit_fold_solver` returns."""
         rows = self._positions(data)
-        if not self.predictors.learned:
-            fit = self.fit_rows(rows)
-            if fit.on_basis.converged and fit.on_basis.diverging is None:
-                fast = fit.estimator.solver(fit.basis, fit.on_basis, approximate, effects)
-                if fast is not None:
-                    fast.coefficient_names = fit.estimator.parameter_names(self.predictors.names)
-                    return fast
-        return ArrayRefitter(self.fit_rows, rows, effects)
+        fast_path = partial(self._fast_path, rows, approximate, effects)
+        if self.predictors.learned and not self._penalised:
+            return Relearner(self.fit_rows, rows, effects, self.predictors, fast_path)
+        fast = None if self.predictors.learned else fast_path(None)
+        return fast or ArrayRefitter(self.fit_rows, rows, effects)
+
+    def _fast_path(
+        self, rows: Array | None, approximate: bool, effects: Effects, learn_from: Array | None
+    ) -> FoldSolver | None:
+        fit = self.fit_rows(rows, learn_from=learn_from)
+        if not fit.on_basis.converged or fit.on_basis.diverging is not None:
+            return None
+        fast = fit.estimator.solver(fit.basis, fit.on_basis, approximate, effects)
+        if fast is not None:
+            fast.coefficient_names = fit.estimator.parameter_names(self.predictors.names)
+        return fast
 
     def reconcile(
         self,

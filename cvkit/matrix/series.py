@@ -116,7 +116,9 @@ class Series:
         """The furthest that a unit step can move each row."""
         sides = np.tensordot(self._derivatives.contrasts, self._by_predictor, 1)
         roots = np.linalg.qr(sides.transpose(0, 2, 1), mode="r")
-        squares = [((roots @ self._X[b].T) ** 2).sum(axis=1).max(axis=0) for b in row_blocks(self._X)]
+        squares = [
+            ((roots @ self._X[b].T) ** 2).sum(axis=1).max(axis=0) for b in row_blocks(self._X)
+        ]
         return np.sqrt(np.concatenate(squares))
 
     @cached_property
@@ -137,7 +139,10 @@ class Series:
         def largest(order: int, rows: Rows, weights: Array | float) -> float:
             X, bends = take_rows(self._X, rows), self._derivatives.bends
             matrix = np.block(
-                [[gram(X, bends(order, k, m)[rows] * weights) for m in predictors] for k in predictors]
+                [
+                    [gram(X, bends(order, k, m)[rows] * weights) for m in predictors]
+                    for k in predictors
+                ]
             )
             return np.linalg.eigvalsh(self._whitener.T @ matrix @ self._whitener)[-1]
 
@@ -185,7 +190,9 @@ class Series:
             + self._bends[0] @ moves * _norms(change - first)
             + leverage * _norms(change - first - bend)
         )
-        trusted = (leverage < 0.5) & (np.maximum(longest_other * size, moves[1]) < derivatives.reach)
+        trusted = (leverage < 0.5) & (
+            np.maximum(longest_other * size, moves[1]) < derivatives.reach
+        )
         errors = (_SAFETY * left / (1 - leverage))[folds.owner] * lengths
         misses = folds.sums(1.0 * ~(errors < derivatives.allowed[rows]))
         return np.where(trusted, change, 0).T, trusted & (misses == 0)

@@ -18,6 +18,8 @@ from cvkit.contract.response import ClassResponse, NumericResponse, Response
 from cvkit.models import registry
 from cvkit.models.binding import Binding
 
+_CORE_RESPONSES = (NumericResponse, ClassResponse)  # a plugin's own may change once it is prepared
+
 
 @dataclass(frozen=True, eq=False)
 class ClaimedModel:
@@ -81,7 +83,7 @@ class ClaimedModel:
         info = replace(info, prepare=None, source=self.info.source)
         template = self.template if info.template is None else info.template
         response = self.response
-        if info.classes is not self.info.classes:
+        if info.classes is not self.info.classes or type(response) not in _CORE_RESPONSES:
             response = _response(self.binding.response(template, self.data), info)
         return replace(self, info=info, template=template, response=response)
 

@@ -74,7 +74,8 @@ def check_same_measure(name: str, kind: PredictionKind, models: Mapping[Any, Cla
     first_with: dict[str, Any] = {}
     for key, model in models.items():
         derived = model.source_of(kind) != kind
-        measure = (_DERIVED_MEASURES if derived else model.info.measures).get(kind.name)
+        measures = _DERIVED_MEASURES if derived else model.info.measures
+        measure = model.response.measure(kind) or measures.get(kind.name)
         if measure is not None:
             if kind.reads_response and model.info.trials is not None:
                 measure += f" of {model.info.trials.sum():,.6g} trials"
@@ -82,6 +83,8 @@ def check_same_measure(name: str, kind: PredictionKind, models: Mapping[Any, Cla
     if len(first_with) > 1:
         (one, first), (other, second), *_ = first_with.items()
         instead = "'log_score' or 'mse'" if kind == "deviance" else "'mse' or 'mae'"
+        if models[first].response.measure(kind):
+            instead = "another criterion, or models that agree in this"
         raise ValueError(
             f"The criterion {name!r} does not mean the same for the models {first!r} ({one}) and "
             f"{second!r} ({other}), so they cannot be ranked by it. Use {instead}."

@@ -104,13 +104,14 @@ class Candidate:
             adjusted = cheap
         parts = [tuple(scheme.rescoring(each.criterion)) for each in scorers]
         cells = reps * len(first) * len(solver.coefficient_names)
+        grouped = solver is not self.loop.fast and solver is not self.loop.refitter
         return replace(
             self.loop,
             scorers=scorers,
             adjusted=tuple(adjusted),
             rescored=tuple((at, each) for at, each in enumerate(parts) if each),
             fitted=self.fitted(self.main_source) if isinstance(first, Resamples) else None,
-            coefficients=solver.refits or cells <= _MOST_COEFFICIENTS,
+            coefficients=solver.refits or (cells <= _MOST_COEFFICIENTS and not grouped),
         )
 
     def paired_with(self, scorer: Scorer, row: int) -> Array:

@@ -56,7 +56,7 @@ def _glm(
     scaled = precision * (data.unit(rng) if weighting == "var_weights" else 1)
     awkward, family = data.in_awkward_units(rng, X), response.family()
     model = sm.GLM(unit * response.y, awkward, family, offset, None, counts, scaled)
-    splits = Splits.draw(rng, n, ["loo"]) if loo else Splits.draw(rng, n)
+    splits = Splits.draw(rng, n, ["loo", "clusters"]) if loo else Splits.draw(rng, n)
     assert_agrees(users_fit(model), reference, splits)
 
 
@@ -89,8 +89,8 @@ def trial_tweedie(rng: Generator) -> None:
 
 
 def trial_long_leave_one_out(rng: Generator) -> None:
-    """Above 1,500 rows, leave-one-out goes by a series."""
-    _glm(rng, data.pick(rng, ["Binomial", "Poisson", *LINKS]), [1600], loo=True)
+    """Above 1,500 rows, leaving out one row or one small cluster goes by a series."""
+    _glm(rng, data.pick(rng, ["Binomial", "Poisson", *LINKS]), [1600, 4000], loo=True)
 
 
 def trial_discrete(rng: Generator) -> None:

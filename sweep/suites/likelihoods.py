@@ -102,8 +102,8 @@ def trial_beta(rng: Generator) -> None:
     _compare(rng, partial(BetaModel, link=link), y, X)
 
 
-def _classes(rng: Generator) -> tuple[Array, Array]:
-    X = data.design(rng, (30, 60, 120), 3)
+def _classes(rng: Generator, sizes: tuple[int, ...] = (30, 60, 120)) -> tuple[Array, Array]:
+    X = data.design(rng, sizes, 3)
     latent = data.signal(rng, X, (0.3, 1, 4)) + rng.logistic(size=len(X))
     cuts = data.pick(rng, [[0.5], [0.3, 0.6], [0.15, 0.4, 0.7]])
     return np.quantile(latent, cuts).searchsorted(latent), X
@@ -129,6 +129,12 @@ def _compare_classes(
 
 def trial_multinomial(rng: Generator) -> None:
     y, X = _classes(rng)
+    _compare_classes(rng, sm.MNLogit, y, X, data.in_awkward_units(rng, X))
+
+
+def trial_long_multinomial(rng: Generator) -> None:
+    """Above 1,500 rows, leaving out one row or one small cluster goes by a series."""
+    y, X = _classes(rng, (2000,))
     _compare_classes(rng, sm.MNLogit, y, X, data.in_awkward_units(rng, X))
 
 

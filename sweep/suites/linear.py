@@ -71,11 +71,14 @@ _LEARNED = (
     "0 + te(cr(x, df=3), cr(z, df=3))",
     "center(x):z",
     "0 + standardize(x) + z",
+    "center(x) * standardize(z) + I(center(x) ** 2)",
+    "I(center(x) ** 2) + z",
+    "cr(x, df=3, constraints='center') * z",
 )
 
 
 def trial_learned_terms(rng: Generator) -> None:
-    n = data.pick(rng, [30, 60])
+    n = data.pick(rng, [30, 60, 200])
     x = data.pick(rng, [rng.normal(size=n), rng.lognormal(size=n), rng.integers(12, size=n)])
     frame = pd.DataFrame({"x": x * data.pick(rng, [1, 1e-3, 1e3]), "z": rng.normal(size=n)})
     frame["y"] = 3 + np.sin(x) + frame.z + rng.normal(size=n)

@@ -75,6 +75,9 @@ def _like_inner(info: ModelInfo, fit: FunctionFit) -> tuple[ModelInfo, FunctionF
     assert fit.inner is not None
     inner, recipe = fit.inner.info, fit.recipe
     info = replace(info, learns=True, **{name: getattr(inner, name) for name in _INHERITED})
+    if recipe.own_response is not None:
+        own = recipe.own_response.as_fitted(fit.inner.response, info.data)
+        fit = replace(fit, recipe=replace(recipe, own_response=own))
     recoded = inner.classes is not None and not set(inner.classes) <= {0, 1}
     if info.classes is None and (
         "classes" in fit.inner.response.types or (recoded and "mean" not in inner.kinds)
