@@ -90,7 +90,7 @@ def measure(each: Workload) -> list[str]:
     ratio, gap = peer / race.share / ours, ""
     if predictions is not None:
         gap = f"{np.nanmax(abs(np.asarray(race.read(result)) - np.asarray(predictions))):.0e}"
-    target = "" if each.target is None else f"{each.target:g}x{' MISSED' * (ratio < each.target)}"
+    target = "" if each.target is None else f"{each.target:.4g}x{' MISSED' * (ratio < each.target)}"
     return [
         each.name,
         f"{ours:.3g}",
@@ -138,23 +138,28 @@ def r_loop(
     labels = np.empty(folds.n, dtype=int)
     labels[folds.rows] = folds.owner
     script = f"""
-        d <- read.csv("data.csv", stringsAsFactors = TRUE)
-        fold <- scan("folds.csv", quiet = TRUE)
+        fold <- d$.fold
+        d$.fold <- NULL
         predict_fold <- {{ {predict} }}
         held_out <- rep(NA_real_, nrow(d))
         spent <- system.time(for (j in round(seq(0, max(fold), length.out = {count or len(folds)})))
             held_out[fold == j] <- predict_fold(d[fold != j, ], d[fold == j, ]))
+    """
+    return lambda: r_script(script, data.assign(**{".fold": labels}))
+
+
+def r_script(script: str, data: pd.DataFrame) -> Timed:
+    """Run R code that reads ``d``, times itself in ``spent``, and may set ``held_out``."""
+    whole = f"""
+        d <- read.csv("data.csv", stringsAsFactors = TRUE)
+        held_out <- NULL
+        {script}
         writeLines(sprintf("%.17g", c(spent[[1]] + spent[[2]], held_out)), "answer.csv")
     """
-
-    def run() -> Timed:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            data.to_csv(folder / "data.csv", index=False)
-            np.savetxt(folder / "folds.csv", labels, "%d")
-            (folder / "loop.R").write_text(script)
-            subprocess.run(["Rscript", "loop.R"], cwd=folder, check=True, capture_output=True)
-            seconds, *predictions = np.genfromtxt(folder / "answer.csv")
-        return Timed(float(seconds), np.array(predictions))
-
-    return run
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        data.to_csv(folder / "data.csv", index=False)
+        (folder / "timed.R").write_text(whole)
+        subprocess.run(["Rscript", "timed.R"], cwd=folder, check=True, capture_output=True)
+        seconds, *predictions = np.genfromtxt(folder / "answer.csv", ndmin=1)
+    return Timed(float(seconds), np.array(predictions) if predictions else None)

@@ -91,7 +91,8 @@ def cv(
         adjust: Whether to compute the bias adjustment. By default it is computed, unless that
             alone would make the run quadratic in a large number of rows.
         interval: ``"auto"`` corrects for skewness where there are rows enough, and otherwise
-            gives the nested interval if that is cheap. ``"normal"`` always gives the symmetric
+            gives the nested interval if that is cheap. ``"skew-corrected"`` gives its
+            first choice at any size. ``"normal"`` always gives the symmetric
             interval, and ``"nested"`` always runs nested cross-validation.
         level: The interval's confidence level.
         plugin: The plugin to use, where several claim the model.

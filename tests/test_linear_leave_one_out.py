@@ -38,7 +38,7 @@ def test_learned_terms_share_a_fast_path_only_where_the_column_space_stays(terms
     data = frame(160)
     result = cvkit.cv(smf.ols(f"y ~ {terms}", data).fit(), k="loo")
     assert result.method == method
-    table = result.coefficients
+    table = result.fold_coefficients
     for row in [*range(0, 160, 16), *data.x.argsort()[[0, 39, 40, 79, 80, 159]]]:
         refit = smf.ols(f"y ~ {terms}", data.drop(row)).fit()
         assert result.predictions[row] == pytest.approx(refit.predict(data.loc[[row]])[row], 1e-7)

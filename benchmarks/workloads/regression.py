@@ -65,6 +65,12 @@ def diamonds_cvmatrix() -> Race:
     return against_cvmatrix(diamonds())
 
 
+@workload("OLS, CPS1988, 10-fold", 1)
+def wages_cvmatrix() -> Race:
+    formula = "np.log(wage) ~ C(education) + experience + I(experience ** 2) + ethnicity + region"
+    return against_cvmatrix(smf.ols(formula, dataset("AER", "CPS1988")).fit())
+
+
 @workload("OLS, diamonds, 10-fold", 8)
 def diamonds_ridge() -> Race:
     X, y = arrays(diamonds())
@@ -78,7 +84,7 @@ def diamonds_ridge() -> Race:
     )
 
 
-@workload("OLS, 1,000,000 x 50, 10-fold", 2)
+@workload("OLS, 1,000,000 x 50, 10-fold", 3)
 def tall_folds() -> Race:
     return against_cvmatrix(tall())
 
@@ -117,23 +123,31 @@ def mroz() -> Race:
     )
 
 
-@workload("Logistic, flights, 10-fold", 6)
-def flights_folds() -> Race:
-    fit = smf.glm(f"late ~ {FLIGHTS}", flights(), family=sm.families.Binomial()).fit()
-    (X, y), start = arrays(fit), fit.params.to_numpy()
+def against_glum(fit: Any, family: str) -> Race:
+    (X, y), start = arrays(fit), np.asarray(fit.params)
     X = X[:, 1:].copy()
 
     def predict(train: Any, test: Any) -> Any:
         model = GeneralizedLinearRegressor(
-            family="binomial",
-            alpha=0,
-            solver="irls-ls",
-            start_params=start.copy(),
-            gradient_tol=1e-8,
+            family=family, alpha=0, solver="irls-ls", start_params=start.copy(), gradient_tol=1e-8
         )
         return model.fit(X[train], y[train]).predict(X[test])
 
     return Race(lambda: cvkit.cv(fit, seed=1), "glum, warm", lambda r: fold_loop(r, predict))
+
+
+@workload("Logistic, flights, 10-fold", 6)
+def flights_folds() -> Race:
+    fit = smf.glm(f"late ~ {FLIGHTS}", flights(), family=sm.families.Binomial()).fit()
+    return against_glum(fit, "binomial")
+
+
+@workload("Poisson, 200,000 x 30, half of them rare dummies, 10-fold", 10)
+def rare_dummies() -> Race:
+    rng, n = np.random.default_rng(0), 200_000
+    X = np.column_stack([np.ones(n), rng.normal(size=(n, 14)), rng.random((n, 15)) < 0.005])
+    y = rng.poisson(np.exp(X @ rng.normal(0, 0.15, 30)))
+    return against_glum(sm.GLM(y, X, sm.families.Poisson()).fit(), "poisson")
 
 
 def flights_leave_one_out(response: str, family: Any) -> Race:

@@ -113,11 +113,15 @@ for name, race in RACES.items():
     workload(name, 1)(race)
 
 
-@workload("Logistic, DoctorVisits, all 11 criteria", 1)
+@workload("Logistic, DoctorVisits, every plain criterion", 1)
 def all_criteria() -> Race:
     fit = doctors(smf.logit)
     names = [
-        name for plugin in cvkit.plugins() if plugin.name == "criteria" for name in plugin.criteria
+        name
+        for plugin in cvkit.plugins()
+        if plugin.name == "criteria"
+        for name in plugin.criteria
+        if "@" not in name
     ]
 
     def peer(result: Any) -> Any:

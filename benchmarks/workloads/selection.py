@@ -40,7 +40,7 @@ def stepwise_linear() -> Race:
     )
 
 
-@workload("Stepwise AIC, logistic, 1,000 x 40, 10-fold", 10)
+@workload("Stepwise AIC, logistic, 1,000 x 40, 10-fold", 100)
 def stepwise_logistic() -> Race:
     data, formula = correlated(1000, 40)
     data["y"] = (data.y > 0).astype(int)

@@ -184,7 +184,8 @@ def specify(
     scope: dict[str, Any] = {}
     for code in codes:
         scope |= _names_for(code, sample, known, engine_names, any_caller=False)
-        _refuse_many_levels(code, sample.source)
+    for term in formula.terms:
+        _refuse_many_levels(term, sample.source)
     frame = sample.source
     try:
         if not use_patsy:
@@ -201,15 +202,16 @@ def specify(
         ) from error
 
 
-def _refuse_many_levels(code: str, frame: pd.DataFrame) -> None:
-    declared = re.fullmatch(r"C\((.*)\)", code)
-    name = syntax.unquote(syntax.split(declared[1], ",")[0] if declared else code)
-    if len(frame) <= MOST_LEVELS or name not in frame.columns:
-        return
-    categorical = declared or not pd.api.types.is_numeric_dtype(frame[name])
-    if categorical and (count := frame[name].nunique()) > MOST_LEVELS:
+def _refuse_many_levels(term: str, frame: pd.DataFrame) -> None:
+    count = 1
+    for code in syntax.split(term, ":"):
+        declared = re.fullmatch(r"C\((.*)\)", code)
+        name = syntax.unquote(syntax.split(declared[1], ",")[0] if declared else code)
+        if name in frame.columns and (declared or not pd.api.types.is_numeric_dtype(frame[name])):
+            count *= frame[name].nunique()
+    if count > MOST_LEVELS:
         raise ValueError(
-            f"The factor {code} has {count:,} levels, and each would take a column of the design; "
+            f"The term {term} has {count:,} levels, and each would take a column of the design; "
             f"the limit is {MOST_LEVELS:,}. Make it numeric, merge its levels, or give it a random "
             "effect."
         )

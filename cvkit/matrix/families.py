@@ -35,9 +35,10 @@ class Family:
         has_density: Whether the variance function is that of the family's distribution.
         known: Whether the family, the link and the variance are all statsmodels' own.
         concave: Whether the log-likelihood is known to have one peak, whatever the data.
+        self_concordant: Whether the curvature's derivative never exceeds the curvature.
     """
 
-    canonical = False
+    canonical = self_concordant = False
 
     def __init__(self, family: Any) -> None:
         self.native = copy.copy(family)  # fitting a model changes its family
@@ -206,7 +207,7 @@ class Family:
 
 
 class Logistic(Family):
-    canonical = True
+    canonical = self_concordant = True
 
     def mean(self, eta: Array) -> Array:
         return self._mean_in_place(np.array(eta))
@@ -250,7 +251,7 @@ class Probit(Family):
 
 
 class LogLinear(Family):
-    canonical = True
+    canonical = self_concordant = True
 
     def mean(self, eta: Array) -> Array:
         return np.exp(eta)

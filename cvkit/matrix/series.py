@@ -71,7 +71,7 @@ class Series:
         self._X, self._derivatives = X, derivatives
         self._orthogonaliser, self._whitener = orthogonaliser, whitener
         self._by_predictor = whitener.reshape(len(derivatives.eta), X.shape[1], -1)
-        self._to_orthogonal = np.vstack(np.linalg.solve(orthogonaliser, self._by_predictor))
+        self._to_orthogonal = np.concatenate(np.linalg.solve(orthogonaliser, self._by_predictor))
         # T[d, d] is a small correction, so single precision is ample, and twice as fast.
         tensor = self._make_tensor()
         self._tensor_size = abs(tensor).max() or 1.0
@@ -127,7 +127,7 @@ class Series:
         order = np.argpartition(-self._lengths, _OUTLIERS)
         rows = order[:_OUTLIERS]
         sides = np.tensordot(self._derivatives.contrasts, self._whitened(rows), 1)
-        return rows, np.hstack(sides).T, self._lengths[order[_OUTLIERS]]
+        return rows, np.concatenate(sides, axis=1).T, self._lengths[order[_OUTLIERS]]
 
     @cached_property
     def _bends(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvkit.common.arrays import Array
-from cvkit.common.notes import collecting
+from cvkit.common.notes import collecting, listing, note
 from cvkit.contract.folds import Folds, Resamples
 from cvkit.contract.kinds import MEAN, Kind
 from cvkit.contract.units import Spread, Units
@@ -105,7 +105,7 @@ def by_group(entries: Entries, at: int, column: Any) -> pd.DataFrame:
                 value = scorer.finish(scorer.mean(values, rows[members]))
             row[:2] = len(np.unique(rows[members])), value
             influences = None if values is None else Influences(values, rows[members]).by_row()
-            if influences and (spread := run.plan.spread(influences, scorer.weights)):
+            if influences and (spread := _spread_within(run, influences, scorer)) and spread.se:
                 se = spread.se * finish_slope(scorer, influences)
                 row[2:] = se, *interval_around(scorer, value, spread, run.level)[:2]
         table = {"n": figures[:, 0].astype(int), "value": figures[:, 1]}
@@ -115,6 +115,14 @@ def by_group(entries: Entries, at: int, column: Any) -> pd.DataFrame:
             table["predicted"] = _means(entries.main(), part, run.plan.units.weights, rows)
     table |= dict(zip(("se", "lower", "upper"), figures[:, 2:].T, strict=True))
     return pd.DataFrame(table, index=groups.labels[present])
+
+
+def _spread_within(run: Run, influences: Influences, scorer: Scorer) -> Spread | None:
+    """A group that lies inside one cluster is a sample of that cluster's rows."""
+    clusters = run.plan.units.clusters
+    if clusters is not None and not np.ptp(clusters.codes[influences.rows]):
+        return Units(weights=scorer.weights).spread(*influences)
+    return run.plan.spread(influences, scorer.weights)
 
 
 def _means(values: Array, part: Array, weights: Array | None, rows: Array) -> Array:
@@ -160,6 +168,9 @@ def pooled(table: pd.DataFrame, scorer: Scorer, level: float) -> pd.Series:
             f"Only {len(usable)} of {len(table)} groups have a standard error for {scorer.name!r}, "
             "and pooling needs two. Use larger groups, or a criterion that has one."
         )
+    if len(usable) < len(table):
+        left_out = listing(table.index.difference(usable.index).tolist())
+        note(f"The pooled {scorer.name} leaves out {left_out}: no standard error.", warn=True)
     unit = usable["se"].median()  # its iteration's tolerance is absolute
     with collecting(), np.errstate(all="ignore"):
         found = combine_effects(

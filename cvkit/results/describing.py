@@ -134,7 +134,9 @@ def figures_table(rows: Mapping[str, Mapping[str, Any]], level: float) -> list[S
     }
     table = [["", *headers.values()]]
     for name, row in rows.items():
-        cells = {key: figure(row.get(key)) for key in headers}
+        # What is zero but for rounding, as a full fit's calibration intercept is, prints as 0.
+        noise = 1e-7 * min(row.get("se") or abs(row["value"]), abs(row["value"]))
+        cells = {key: figure(row.get(key), noise) for key in headers}
         table.append([name, *(cells | {"limits": limits(row["lower"], row["upper"])}).values()])
     return without_empty_columns(table)
 

@@ -74,10 +74,12 @@ def _rows(rows: Sequence[str]) -> str:
     return "".join(f"<tr>{row}</tr>" for row in rows)
 
 
-def figure(value: float | None) -> str:
+def figure(value: float | None, noise: float = 0.0) -> str:
     """Five significant digits, or nothing."""
     if value is None or value != value:
         return ""
+    if abs(value) < noise < float("inf"):
+        return "0"
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.5g}"
 
 

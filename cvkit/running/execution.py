@@ -120,7 +120,8 @@ def _set_up(
             whole = ModelOnRows.of(model, plan.units, plan.fit_options)
             procedure = entries[name].procedure
             procedure, others = (None, ()) if procedure is None else procedure.prepared(whole)
-            prepared[name], every[name] = (whole, procedure, others), model
+            prepared[name] = whole, procedure, others
+            every[model.name if name is None else name] = model
             every |= {f"{other.name}, choice {place}": other for place, other in enumerate(others)}
     criteria = criteria or (default_criterion(list(every.values())),)
     candidates = {}

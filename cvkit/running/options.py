@@ -8,14 +8,14 @@ from cvkit.contract.description import NewGroups
 from cvkit.splitting.k_fold import KFold
 
 Method: TypeAlias = Literal["auto", "refit", "approximate"]
-IntervalKind: TypeAlias = Literal["auto", "normal", "nested"] | None
+IntervalKind: TypeAlias = Literal["auto", "skew-corrected", "normal", "nested"] | None
 
 MOST_REPS = 10_000
 _CHOICES = {
     "method": ("auto", "refit", "approximate"),
     "new_groups": ("average", "zero"),
     "adjust": (None, True, False),
-    "interval": ("auto", "normal", "nested", None),
+    "interval": ("auto", "skew-corrected", "normal", "nested", None),
     "progress": ("auto", True, False),
 }
 

@@ -56,9 +56,12 @@ def with_interval(
             reason = "the model's rows are not independent; pass clusters="
             return figures._replace(no_interval=reason)
         if partition and (too_few := _too_few_rows(candidate)):
-            instead = "nested" if scorer.casewise else "normal"
+            is_small = candidate.most_parameters is not None or candidate.model.n < _FEWEST_ROWS
+            instead = "nested" if scorer.casewise and is_small else "skew-corrected"
             reason = f"{too_few}; try interval={instead!r}"
             return figures._replace(no_interval=reason, nested=nestable and scorer.casewise)
+    if kind != "normal" and not spread.se:
+        return figures._replace(no_interval=f"{scorer.name!r} does not vary in these rows")
     if spread.counting == "clusters" and spread.df + 1 < _FEWEST_UNITS:
         note(f"With only {spread.df + 1} clusters, the interval may cover less often than it says.")
     centre = figures.value if figures.adjusted is None else figures.adjusted

@@ -88,13 +88,31 @@ class Columns(Search):
         self._search, self._always, self._columns = search, always, columns
 
     def fit(self, models: Array) -> tuple[Array, Array]:
+        return self._search([self._columns_of(model) for model in models])
+
+    def _columns_of(self, model: Array) -> list[int]:
         own = self._columns
-        return self._search(
-            [
-                sorted([*self._always, *(c for t in model.nonzero()[0].tolist() for c in own[t])])
-                for model in models
-            ]
+        return sorted([*self._always, *(c for t in model.nonzero()[0].tolist() for c in own[t])])
+
+    def neighbours(self, inside: Array, moves: Array) -> tuple[Array, Array]:
+        """A term is not tried if dropping another, at least as wide, is sure to cost less."""
+        drops = inside[moves].nonzero()[0]
+        sets, bound = (
+            [self._columns[term] for term in moves[drops]],
+            getattr(self._search, "rise_bounds", None),
         )
+        columns, widths = self._columns_of(inside), np.array([len(each) for each in sets])
+        if (
+            not (bound and len(sets) > 1 and widths.all())
+            or (rises := bound(columns, sets)) is None
+        ):
+            return super().neighbours(inside, moves)
+        tried = np.ones(len(moves), dtype=bool)
+        tried[drops] = ~((rises[0][:, None] > rises[1]) & (widths[:, None] <= widths)).any(axis=1)
+        deviances, ranks = np.full(len(moves), np.inf), np.zeros(len(moves), dtype=int)
+        ranks[drops] = len(columns) - widths
+        deviances[tried], ranks[tried] = super().neighbours(inside, moves[tried])
+        return deviances, ranks
 
 
 class Sweeps(Search):

@@ -73,14 +73,14 @@ def _fitted(info: ModelInfo) -> ModelInfo:
 
 def _like_inner(info: ModelInfo, fit: FunctionFit) -> tuple[ModelInfo, FunctionFit]:
     assert fit.inner is not None
-    inner, recipe = fit.inner.info, fit.recipe
+    inner, response, recipe = fit.inner.info, fit.inner.response, fit.recipe
     info = replace(info, learns=True, **{name: getattr(inner, name) for name in _INHERITED})
     if recipe.own_response is not None:
-        own = recipe.own_response.as_fitted(fit.inner.response, info.data)
+        own = recipe.own_response.as_fitted(response, info.data)
         fit = replace(fit, recipe=replace(recipe, own_response=own))
     recoded = inner.classes is not None and not set(inner.classes) <= {0, 1}
     if info.classes is None and (
-        "classes" in fit.inner.response.types or (recoded and "mean" not in inner.kinds)
+        "classes" in response.types or (recoded and "mean" not in inner.kinds)
     ):
         recipe = replace(recipe, classes=pd.Index(np.unique(info.data[recipe.response])))
         info, fit = replace(info, classes=recipe.classes), replace(fit, recipe=recipe)

@@ -122,6 +122,8 @@ class GLMRows(Estimator):
 
     def precision_scale(self, eta: Array) -> float:
         """The dispersion by which an iteration should judge that a step is small."""
+        if self.weights is None and not self.family.free_dispersion:
+            return 1.0
         # A typical row sets the scale: one huge weight must not loosen the test for the others.
         rows = slice(None, None, len(eta) // 1000 + 1)
         weights = np.broadcast_to(self.per_row("weights", rows), eta[rows].shape)

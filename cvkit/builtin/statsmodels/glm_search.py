@@ -5,9 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
-from cvkit.kit import Array, ColumnSearch, blocks, gram, inflation, solve_together, whiten
+from cvkit.kit import (
+    Array,
+    ColumnSearch,
+    blocks,
+    gram,
+    inflation,
+    solve_together,
+    squared_norms,
+    whiten,
+)
 
 _MOST_SETS = 64
+_SLACK = 1e-3  # in standard errors: far more than the iteration leaves
 
 
 class GLMSearch:
@@ -21,30 +31,63 @@ class GLMSearch:
         self._rows, self._X, self._one_by_one = rows, X, one_by_one
         with np.errstate(all="ignore"):
             self._eta = rows.family.native.link(rows.family.native.starting_mu(rows.y))
+        self._fits: dict[tuple[int, ...], Array] = {}  # the last call's coefficients, by set
 
     def __call__(self, sets: Sequence[Sequence[int]]) -> tuple[Array, Array]:
         masks = np.zeros((len(sets), self._X.shape[1]), dtype=bool)
         for mask, columns in zip(masks, sets, strict=True):
             mask[columns] = True
-        deviances = np.empty(len(sets))
+        deviances, coefficients = np.empty(len(sets)), np.zeros(masks.shape)
         # Each set has a matrix over all the columns that its batch uses.
         widest = min(masks.any(axis=0).sum(), masks.sum(axis=1).max() + _MOST_SETS)
         with np.errstate(all="ignore"):
             for part in blocks(len(sets), max(widest**2, 2**21 // _MOST_SETS), 2**21):
                 used = masks[part].any(axis=0)
-                deviances[part] = self._together(self._X[:, used], masks[part][:, used])
+                deviances[part], coefficients[part, used] = self._together(
+                    self._X[:, used], masks[part][:, used]
+                )
+        fits = zip(sets, coefficients, np.isfinite(deviances), strict=True)
+        self._fits = {tuple(columns): found for columns, found, converged in fits if converged}
         ranks, left = masks.sum(axis=1), (~np.isfinite(deviances)).nonzero()[0]
         if len(left):
             deviances[left], ranks[left] = self._one_by_one([sets[each] for each in left.tolist()])
         return deviances, ranks
 
-    def _together(self, X: Array, masks: Array) -> Array:
+    def rise_bounds(self, columns: Sequence[int], drops: Sequence[Sequence[int]]) -> Array | None:
+        """(2, drops): the least and most that the deviance can rise when each set is dropped.
+
+        In a logistic or Poisson model, a row's curvature changes by at most ``exp(|t|)`` when its
+        linear predictor moves by ``t``. With ``W`` the Wald statistic, and ``m`` the furthest that
+        ``sqrt(W)`` standard errors move any row, the rise is between ``W f(-m)`` and ``W f(m)``,
+        where ``f(m) = 2 (exp(m) - m - 1) / m^2``.
+        """
+        rows, coefficients = self._rows, self._fits.get(tuple(columns))
+        if coefficients is None or not rows.family.self_concordant:
+            return None
+        self._eta, X = rows.etas(coefficients, self._X, slice(None)), self._X[:, columns]
+        information = gram(X, rows.weigh(rows.family.fisher(self._eta)))
+        if (whitener := whiten(information)) is None or inflation(information, whitener) > 1e8:
+            return None
+        covariance = np.zeros((len(coefficients),) * 2)
+        covariance[np.ix_(columns, columns)] = whitener @ whitener.T
+        first = [each[0] for each in drops]
+        wald = coefficients[first] ** 2 / covariance[first, first]
+        for place, each in enumerate(map(list, drops)):
+            if len(each) > 1:
+                own = coefficients[each]
+                wald[place] = own @ np.linalg.solve(covariance[np.ix_(each, each)], own)
+        distances = (np.sqrt(wald) + _SLACK * np.array([[-1], [1]])).clip(_SLACK / 100)
+        moves = np.sqrt(squared_norms(X, whitener).max()) * distances * [[-1], [1]]
+        with np.errstate(over="ignore"):
+            return 2 * distances**2 * (np.expm1(moves) - moves) / moves**2 + [[-_SLACK], [_SLACK]]
+
+    def _together(self, X: Array, masks: Array) -> tuple[Array, Array]:
         rows, eta = self._rows, self._eta
         weights = rows.weigh(rows.family.fisher(eta))
         information = gram(X, weights)
         whitener = whiten(information) if np.isfinite(information).all() else None
         if whitener is None or not masks.size or inflation(information, whitener) > 1e8:
-            return np.full(len(masks), np.nan)
+            return np.full(len(masks), np.nan), np.zeros(masks.shape)
         both = masks[:, :, None] & masks[:, None, :]
         scales = np.outer(*[information.diagonal() ** -0.5] * 2)
         inverses = (
@@ -76,4 +119,4 @@ class GLMSearch:
         deviances = np.where(converged, -2 * np.concatenate(log_likelihoods), np.nan)
         if np.isfinite(deviances).any():
             self._eta = rows.etas(coefficients[np.nanargmin(deviances)], X, everything)
-        return deviances
+        return deviances, coefficients

@@ -23,7 +23,9 @@ _TOLERANCE = 9e-7  # on the mean: relative below 1, absolute up to 100
 _REACH = 20  # in steps of differencing: about a tenth of the scale on which the link bends
 
 
-def _differences(function: Callable[[Array], Array], eta: Array, step: Array) -> tuple[Array, ...]:
+def _differences(
+    function: Callable[[Array], Array], eta: Array, step: Array | float
+) -> tuple[Array, ...]:
     """A function's value and two derivatives, and bounds on the second and third within reach."""
     far_low, low, value, high, far_high = (function(eta + k * step) for k in range(-2, 3))
     first = (8 * (high - low) - far_high + far_low) / (12 * step)
