@@ -1,8 +1,9 @@
-"""How often each 95% interval covers the error of the model in hand.
+"""How often each 95% interval covers the true figure of the model in hand.
 
-Run ``python -m benchmarks.coverage``. Every data set and every partition is seeded.
+Run ``python -m benchmarks.coverage [TABLE ...]``. Every data set and every split is seeded.
 """
 
+import argparse
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -12,95 +13,296 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from joblib import Parallel, delayed
-from scipy import special, stats
+from scipy import optimize, signal, special
 
 import cvkit
 
+Rng = np.random.Generator
+Trial = dict[str, tuple[Any, float]]  # for each column, the limits (or None) and the truth
 
-class Draw(NamedTuple):
-    """A fit, the options for cvkit, and the true error as a function of the final parameters."""
+NUMERIC = ["mse", "r2", "calibration_slope", "calibration_intercept"]
+BINARY = [
+    "brier", "auc", "calibration_slope", "calibration_intercept", "oe_ratio", "sensitivity@0.3",
+    "net_benefit@0.3",
+]  # fmt: skip
 
-    fit: Any
-    options: dict[str, Any]
-    error: Callable[[Any], float]
+
+class Sample(NamedTuple):
+    """Simulated rows, how to fit them, and the true criteria of any fitted coefficients."""
+
+    X: pd.DataFrame
+    y: pd.Series
+    model: Callable[..., Any]
+    truth: Callable[[pd.Series], dict[str, float]]
+    clusters: Any = None
+
+    def fit(self, rows: slice = slice(None), without: Any = ()) -> Any:
+        return self.model(self.y.iloc[rows], self.X.iloc[rows].drop(columns=list(without))).fit()
 
 
-def design(rng: np.random.Generator, n: int, p: int) -> tuple[pd.DataFrame, pd.Series]:
+def design(rng: Rng, n: int, p: int) -> tuple[pd.DataFrame, pd.Series]:
     """Standard normal predictors, of which four have a coefficient of a half."""
-    X = sm.add_constant(pd.DataFrame(rng.normal(size=(n, p)), columns=[f"x{j}" for j in range(p)]))
-    return X, 0.5 * X.columns.to_series().isin(["x0", "x1", "x2", "x3"])
+    names = ["const", *(f"x{j}" for j in range(p))]
+    X = pd.DataFrame(np.c_[np.ones(n), rng.normal(size=(n, p))], columns=names)
+    return X, pd.Series(np.r_[0, np.full(4, 0.5), np.zeros(p - 4)], names)
 
 
 def linear(
-    rng: np.random.Generator, n: int, p: int, errors: str = "normal", **options: Any
-) -> Draw:
-    X, truth = design(rng, n, p)
-    noise = rng.normal(size=n)
+    rng: Rng, n: int, p: int = 5, errors: str = "normal", size: int = 1, rho: float = 0.0
+) -> Sample:
+    """Errors of variance one. Runs of ``size`` rows share 30% of it; ``rho`` is their AR(1)."""
+    X, beta = design(rng, n, p)
+    noise, clusters = rng.normal(size=n), np.arange(n) // size
     if errors == "lognormal":
         noise = (np.exp(noise) - np.exp(0.5)) / np.sqrt(np.e * (np.e - 1))
-    elif errors == "clustered":
-        noise = np.sqrt(0.7) * noise + np.sqrt(0.3) * rng.normal(size=n)[options["clusters"]]
-    fit = sm.OLS(X @ truth + noise, X).fit()
-    return Draw(fit, options, lambda params: 1 + (truth.sub(params, fill_value=0) ** 2).sum())
+    elif errors == "exponential":
+        noise = rng.exponential(size=n) - 1
+    shared = rng.normal(size=n // size)
+    shared[1:] *= np.sqrt(1 - rho**2)
+    shared = signal.lfilter([1], [1, -rho], shared)[clusters]
+    if size > 1:
+        noise = np.sqrt(0.7) * noise + np.sqrt(0.3) * shared
+    elif rho:
+        noise = shared
+    y = pd.Series(X.to_numpy() @ beta.to_numpy() + noise, name="y")
+    return Sample(X, y, sm.OLS, partial(linear_truth, beta), clusters if size > 1 else None)
 
 
-def logistic(rng: np.random.Generator, n: int, p: int) -> Draw:
-    X, truth = design(rng, n, p)
-    fit = sm.GLM(rng.binomial(1, special.expit(X @ truth)), X, sm.families.Binomial()).fit()
-
-    def error(params: Any) -> float:
-        """Given the true linear predictor, the fitted one is normal: integrate over the first."""
-        z, weights = special.roots_hermitenorm(80)
-        along = params @ truth / np.linalg.norm(truth)
-        across = np.sqrt(params.iloc[1:] @ params.iloc[1:] - along**2)
-        says_one = stats.norm.cdf((params.iloc[0] + along * z) / across)
-        is_one = special.expit(np.linalg.norm(truth) * z)
-        return float(np.average(says_one * (1 - is_one) + (1 - says_one) * is_one, weights=weights))
-
-    return Draw(fit, {"criterion": "bayes_rule"}, error)
+def linear_truth(beta: pd.Series, params: pd.Series) -> dict[str, float]:
+    true, fitted = beta.to_numpy(), params.reindex(beta.index, fill_value=0).to_numpy()
+    mse = 1 + ((true - fitted) ** 2).sum()
+    return {
+        "mse": mse,
+        "r2": 1 - mse / (1 + true @ true),
+        "calibration_slope": true @ fitted / (fitted[1:] @ fitted[1:]),
+        "calibration_intercept": -fitted[0],
+    }
 
 
-def clustered(count: int) -> Callable[[np.random.Generator], Draw]:
-    return partial(
-        linear, n=20 * count, p=5, errors="clustered", clusters=np.arange(20 * count) // 20
+def logistic(rng: Rng, n: int, p: int = 5, intercept: float = -1.0, size: int = 1) -> Sample:
+    """Runs of ``size`` rows share a random intercept, of variance one."""
+    X, beta = design(rng, n, p)
+    beta["const"], clusters, variance = intercept, np.arange(n) // size, float(size > 1)
+    logits = X.to_numpy() @ beta.to_numpy() + np.sqrt(variance) * rng.normal(size=n)[clusters]
+    y = pd.Series(rng.binomial(1, special.expit(logits)), name="y")
+    model = partial(sm.GLM, family=sm.families.Binomial())
+    return Sample(
+        X, y, model, partial(logistic_truth, beta, variance), clusters if size > 1 else None
     )
 
 
-SETTINGS: dict[str, tuple[int, Callable[[np.random.Generator], Draw]]] = {
-    "OLS, n = 40, p = 5": (1000, partial(linear, n=40, p=5)),
-    "OLS, n = 100, p = 20": (1000, partial(linear, n=100, p=20)),
-    "OLS, n = 400, p = 5": (1000, partial(linear, n=400, p=5)),
-    "OLS, n = 400, p = 5, lognormal errors": (
-        1000,
-        partial(linear, n=400, p=5, errors="lognormal"),
-    ),
-    "Logistic, n = 200, p = 5, misclassification": (500, partial(logistic, n=200, p=5)),
-    "Stepwise AIC, OLS, n = 100, p = 10": (150, partial(linear, n=100, p=10, select="stepwise")),
-    "OLS, 10 clusters of 20, ICC 0.3": (1000, clustered(10)),
-    "OLS, 30 clusters of 20, ICC 0.3": (1000, clustered(30)),
-}
+NODES, NODE_WEIGHTS = special.roots_hermitenorm(24)
+GRID = special.ndtri((np.arange(2000) + 0.5) / 2000)  # equally likely standard normal values
 
 
-def trial(setting: Callable[[np.random.Generator], Draw], seed: int) -> list[float]:
-    """Whether each interval covers, and its width."""
+def logistic_truth(beta: pd.Series, variance: float, params: pd.Series) -> dict[str, float]:
+    """The fitted logit is normal, and given it so is the true one: integrate over both."""
+    true, fitted = beta.to_numpy(), params.reindex(beta.index, fill_value=0).to_numpy()
+    scale = np.linalg.norm(fitted[1:])
+    along = true[1:] @ fitted[1:] / scale
+    across = np.sqrt(true[1:] @ true[1:] - along**2 + variance)
+    risk = special.expit(true[0] + along * GRID[:, None] + across * NODES) @ NODE_WEIGHTS
+    risk /= NODE_WEIGHTS.sum()
+    logits = fitted[0] + scale * GRID
+    predicted, line = special.expit(logits), np.array([np.ones_like(logits), logits])
+    positive, below = predicted >= 0.3, (1 - risk).cumsum() - (1 - risk) / 2
+    return {
+        "brier": np.mean(risk * (1 - predicted) ** 2 + (1 - risk) * predicted**2),
+        "bayes_rule": np.where(predicted > 0.5, 1 - risk, risk).mean(),
+        "auc": risk @ below / (risk.sum() * (1 - risk).sum()),
+        "calibration_slope": optimize.root(
+            lambda b: line @ (risk - special.expit(b @ line)), [0, 1]
+        ).x[1],
+        "calibration_intercept": optimize.brentq(
+            lambda a: (risk - special.expit(a + logits)).sum(), -5, 5
+        ),
+        "oe_ratio": risk.sum() / predicted.sum(),
+        "sensitivity@0.3": risk @ positive / risk.sum(),
+        "net_benefit@0.3": np.mean(positive * (risk - (1 - risk) * 0.3 / 0.7)),
+        "median risk": risk[len(risk) // 2],
+    }
+
+
+def methods(
+    sample: Sample, seed: int, intervals: Any = ("auto", "normal", "nested"), **options: Any
+) -> Trial:
+    """Each kind of interval, for one criterion."""
+    fit, trial = sample.fit(), {}
+    for kind in intervals:
+        result = cvkit.cv(fit, seed=seed, interval=kind, clusters=sample.clusters, **options)
+        trial[kind] = result.confint, sample.truth(result.model.params)[result.criterion]
+    return trial
+
+
+def criteria(sample: Sample, seed: int, **options: Any) -> Trial:
+    """Each criterion's interval."""
+    options.setdefault("criterion", NUMERIC if sample.model is sm.OLS else BINARY)
+    result = cvkit.cv(sample.fit(), seed=seed, clusters=sample.clusters, **options)
+    truth = sample.truth(result.model.params)
+    return {name: (result[name].confint, truth[name]) for name in result.criteria}
+
+
+def external(sample: Sample, seed: int) -> Trial:
+    """Fit 200 rows, and validate on the others."""
+    fit, new = sample.fit(slice(200)), sample.X.assign(y=sample.y).iloc[200:]
+    names, truth = NUMERIC if sample.model is sm.OLS else BINARY, sample.truth(fit.params)
+    clusters = None if sample.clusters is None else sample.clusters[200:]
+    result = cvkit.validate(fit, new, response="y", criterion=names, clusters=clusters)
+    return {name: (result[name].confint, truth[name]) for name in names}
+
+
+def groups(sample: Sample, seed: int, pooled: bool = False) -> Trial:
+    """The first of eight like groups, or all of them pooled."""
+    fit, labels = sample.fit(), np.arange(len(sample.y)) % 8
+    names, truth = NUMERIC if sample.model is sm.OLS else BINARY, sample.truth(fit.params)
+    result, trial = cvkit.cv(fit, seed=seed, criterion=names), {}
+    for name in names:
+        row = result[name].meta_analysis(labels) if pooled else result[name].by(labels).iloc[0]
+        trial[name] = (row["lower"], row["upper"]) if row.notna()["lower"] else None, truth[name]
+    return trial
+
+
+def paired(sample: Sample, seed: int, **options: Any) -> Trial:
+    """The whole model against one that lacks a real predictor, and one that lacks a useless one."""
+    fits = {
+        "whole": sample.fit(),
+        "real": sample.fit(without=["x0"]),
+        "useless": sample.fit(without=["x4"]),
+    }
+    names = ["mse"] if sample.model is sm.OLS else ["brier", "auc"]
+    found = cvkit.compare(
+        fits, reference="whole", criterion=names, seed=seed, clusters=sample.clusters, **options
+    )
+    truths, trial = {name: sample.truth(fit.params) for name, fit in fits.items()}, {}
+    for name in names:
+        for rival, row in found[name].differences.iloc[1:].iterrows():
+            limits = (row["lower"], row["upper"]) if row.notna()["lower"] else None
+            column = f"{'auc' if name == 'auc' else 'loss'}, {rival}"
+            trial[column] = limits, truths[rival][name] - truths["whole"][name]
+    return trial
+
+
+def rolling(sample: Sample, seed: int) -> Trial:
+    """Test the later half of the periods. Each run of rows that share an error is one period."""
+    periods = np.arange(len(sample.y)) if sample.clusters is None else sample.clusters
+    fit, scheme = sample.fit(), cvkit.Rolling("period", initial=int(periods[-1] + 1) // 2)
+    result = cvkit.cv(
+        fit, sample.X.assign(y=sample.y, period=periods), folds=scheme, criterion=NUMERIC[:2]
+    )
+    truth = sample.truth(fit.params)
+    return {name: (result[name].confint, truth[name]) for name in result.criteria}
+
+
+OPTIMISM = partial(criteria, folds=cvkit.Bootstrap(100))
+LOSS_632 = partial(criteria, folds=cvkit.Bootstrap(100, "632+"), criterion=["mse"])
+BINARY_632 = partial(LOSS_632, criterion=["brier", "auc"])
+QUICK = partial(methods, intervals=("auto", "normal"))
+FORCED = partial(criteria, interval="normal")
+
+# For each row: its name, the number of runs, the data, their settings, and what to do with them.
+TABLES: dict[str, list[tuple[str, int, Callable[..., Sample], dict[str, Any], Callable[..., Trial]]]] = {
+    "methods": [
+        ("400 rows, normal errors", 1000, linear, {"n": 400}, QUICK),
+        ("400 rows, exponential errors", 1000, linear, {"n": 400, "errors": "exponential"}, QUICK),
+        ("400 rows, lognormal errors", 2000, linear, {"n": 400, "errors": "lognormal"}, QUICK),
+        ("10 clusters of 20", 1000, linear, {"n": 200, "size": 20}, QUICK),
+        ("30 clusters of 20", 1000, linear, {"n": 600, "size": 20}, QUICK),
+    ],
+    "nested": [
+        ("40 rows", 300, linear, {"n": 40}, methods),
+        ("100 rows, 20 predictors", 200, linear, {"n": 100, "p": 20}, methods),
+        ("100 rows, exponential errors", 200, linear, {"n": 100, "errors": "exponential"}, methods),
+        ("100 rows, lognormal errors", 200, linear, {"n": 100, "errors": "lognormal"}, methods),
+        ("400 rows, lognormal errors", 200, linear, {"n": 400, "errors": "lognormal"}, methods),
+        ("10 clusters of 20", 200, linear, {"n": 200, "size": 20}, methods),
+        ("Logistic, 200 rows, misclassification", 100, logistic, {"n": 200}, partial(methods, criterion="bayes_rule")),
+    ],
+    "numeric": [
+        ("10-fold, 400 rows", 500, linear, {"n": 400}, criteria),
+        ("10-fold, 400 rows, lognormal errors", 500, linear, {"n": 400, "errors": "lognormal"}, criteria),
+        ("10-fold, 100 rows, `interval=\"normal\"`", 500, linear, {"n": 100}, FORCED),
+        ("30 clusters of 20", 500, linear, {"n": 600, "size": 20}, criteria),
+        ("Optimism, 40 rows", 300, linear, {"n": 40}, OPTIMISM),
+        ("Optimism, 100 rows, 20 predictors", 300, linear, {"n": 100, "p": 20}, OPTIMISM),
+        ("Optimism, 400 rows", 300, linear, {"n": 400}, OPTIMISM),
+        ("Optimism, 400 rows, lognormal errors", 300, linear, {"n": 400, "errors": "lognormal"}, OPTIMISM),
+        ("Optimism, 30 clusters of 20", 300, linear, {"n": 600, "size": 20}, OPTIMISM),
+        (".632+, 100 rows, 20 predictors", 300, linear, {"n": 100, "p": 20}, LOSS_632),
+        (".632+, 400 rows", 300, linear, {"n": 400}, LOSS_632),
+        ("`validate`, 50 new rows", 500, linear, {"n": 250}, external),
+        ("`validate`, 400 new rows, lognormal errors", 500, linear, {"n": 600, "errors": "lognormal"}, external),
+        ("`by`, a group of 50 in 400 rows", 300, linear, {"n": 400}, groups),
+        ("`meta_analysis`, 8 groups of 50", 200, linear, {"n": 400}, partial(groups, pooled=True)),
+    ],
+    "binary": [
+        ("10-fold, 400 rows", 300, logistic, {"n": 400}, criteria),
+        ("10-fold, 1,000 rows", 300, logistic, {"n": 1000}, criteria),
+        ("10-fold, 1,000 rows, 4% events", 200, logistic, {"n": 1000, "intercept": -3.6}, criteria),
+        ("10-fold, 100 rows, `interval=\"normal\"`", 200, logistic, {"n": 100}, FORCED),
+        ("10-fold, 3 repeats, 400 rows", 200, logistic, {"n": 400}, partial(criteria, reps=3)),
+        ("5-fold, 60 clusters of 10", 200, logistic, {"n": 600, "size": 10}, partial(criteria, k=5)),
+        ("Optimism, 100 rows", 200, logistic, {"n": 100}, OPTIMISM),
+        ("Optimism, 200 rows, 20 predictors", 200, logistic, {"n": 200, "p": 20}, OPTIMISM),
+        ("Optimism, 500 rows", 200, logistic, {"n": 500}, OPTIMISM),
+        (".632+, 100 rows", 200, logistic, {"n": 100}, BINARY_632),
+        (".632+, 500 rows", 200, logistic, {"n": 500}, BINARY_632),
+        ("`validate`, 100 new rows", 300, logistic, {"n": 300}, external),
+        ("`validate`, 1,000 new rows", 300, logistic, {"n": 1200}, external),
+        ("`validate`, 30 new clusters of 20", 300, logistic, {"n": 800, "size": 20}, external),
+        ("`by`, a group of 100 in 800 rows", 150, logistic, {"n": 800}, groups),
+        ("`meta_analysis`, 8 groups of 100", 150, logistic, {"n": 800}, partial(groups, pooled=True)),
+    ],
+    "paired": [
+        ("Linear, 10-fold, 400 rows", 500, linear, {"n": 400}, paired),
+        ("Linear, 10-fold, 400 rows, lognormal errors", 300, linear, {"n": 400, "errors": "lognormal"}, paired),
+        ("Linear, 10-fold, 100 rows (nested)", 100, linear, {"n": 100}, paired),
+        ("Linear, 30 clusters of 20", 300, linear, {"n": 600, "size": 20}, paired),
+        ("Logistic, 10-fold, 500 rows", 200, logistic, {"n": 500}, paired),
+        ("Logistic, optimism, 500 rows", 150, logistic, {"n": 500}, partial(paired, folds=cvkit.Bootstrap(100))),
+    ],
+    "rolling": [
+        ("60 periods, independent errors", 400, linear, {"n": 60}, rolling),
+        ("400 periods, independent errors", 400, linear, {"n": 400}, rolling),
+        ("400 periods, autocorrelation 0.5", 400, linear, {"n": 400, "rho": 0.5}, rolling),
+        ("400 periods, autocorrelation 0.9", 400, linear, {"n": 400, "rho": 0.9}, rolling),
+        ("100 periods, autocorrelation 0.8", 400, linear, {"n": 100, "rho": 0.8}, rolling),
+        ("400 periods, lognormal errors", 400, linear, {"n": 400, "errors": "lognormal"}, rolling),
+        ("20 periods of 30 rows, autocorrelation 0.5", 400, linear, {"n": 600, "size": 30, "rho": 0.5}, rolling),
+    ],
+}  # fmt: skip
+
+
+def covers(
+    data: Callable[..., Sample], settings: dict[str, Any], run: Callable[..., Trial], seed: int
+) -> dict[str, float]:
+    """For each column, whether the interval covers; NaN if none was given."""
     with warnings.catch_warnings(action="ignore"):
-        fit, options, error = setting(np.random.default_rng([2, seed]))
-        results = [
-            cvkit.cv(fit, seed=seed, interval=each, **options) for each in ("normal", "nested")
-        ]
-    truth, limits = error(results[0].model.params), [each.confint for each in results]
-    return [*(low <= truth <= high for low, high in limits), *(high - low for low, high in limits)]
+        trial = run(data(np.random.default_rng([2, seed]), **settings), seed)
+    return {
+        column: np.nan if limits is None else float(limits[0] <= truth <= limits[1])
+        for column, (limits, truth) in trial.items()
+    }
 
 
 def main() -> None:
-    print("| Setting | Runs | Normal or cluster t | Nested | Nested width / normal width |")
-    print("|---" * 5 + "|")
-    for name, (runs, setting) in SETTINGS.items():
-        trials = Parallel(-1)(delayed(trial)(setting, seed) for seed in range(runs))
-        normal, nested, narrow, wide = np.mean(trials, axis=0)
-        print(
-            f"| {name} | {runs:,} | {normal:.1%} | {nested:.1%} | {wide / narrow:.2f} |", flush=True
-        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; by default all")
+    parser.add_argument("--jobs", type=int, default=1, help="the number of workers")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of runs")
+    options = parser.parse_args()
+    for title in options.tables or TABLES:
+        rows = {}
+        for name, runs, *setting in TABLES[title]:
+            seeds = range(max(1, round(runs * options.scale)))
+            trials = pd.DataFrame(
+                Parallel(options.jobs)(delayed(covers)(*setting, seed) for seed in seeds)
+            )
+            shares = trials.mean().map(lambda share: "none" if np.isnan(share) else f"{share:.1%}")
+            rows[name] = {"Runs": f"{len(seeds):,}", **shares}
+        table = pd.DataFrame.from_dict(rows, orient="index").fillna("").reset_index(names="Setting")
+        for cells in [table.columns, ["---"] * table.shape[1], *table.to_numpy()]:
+            print(f"| {' | '.join(cells)} |")
+        print(flush=True)
 
 
 if __name__ == "__main__":
