@@ -193,91 +193,129 @@ def rolling(sample: Sample, seed: int) -> Trial:
     return {name: (result[name].confint, truth[name]) for name in result.criteria}
 
 
+def curve(sample: Sample, seed: int) -> Trial:
+    """The band of the cross-validated calibration curve, at the median prediction."""
+    fit = sample.fit()
+    table = cvkit.cv(fit, seed=seed, clusters=sample.clusters, k=10).calibration_curve()
+    median = special.expit(fit.params["const"])
+    limits = [np.interp(median, table["predicted"], table[side]) for side in ("lower", "upper")]
+    return {"band": (limits, sample.truth(fit.params)["median risk"])}
+
+
+class Setting(NamedTuple):
+    """A row of a table: how to draw the data, and what to do with them."""
+
+    name: str
+    runs: int
+    draw: Callable[[Rng], Sample]
+    run: Callable[[Sample, int], Trial]
+
+
+def ols(n: int, **options: Any) -> Callable[[Rng], Sample]:
+    return partial(linear, n=n, **options)
+
+
+def logit(n: int, **options: Any) -> Callable[[Rng], Sample]:
+    return partial(logistic, n=n, **options)
+
+
 OPTIMISM = partial(criteria, folds=cvkit.Bootstrap(100))
 LOSS_632 = partial(criteria, folds=cvkit.Bootstrap(100, "632+"), criterion=["mse"])
 BINARY_632 = partial(LOSS_632, criterion=["brier", "auc"])
-QUICK = partial(methods, intervals=("auto", "normal"))
-FORCED = partial(criteria, interval="normal")
+PAIRED_OPTIMISM = partial(paired, folds=cvkit.Bootstrap(100))
+UNNESTED = partial(methods, intervals=("auto", "normal"))
+MISCLASSIFIED = partial(methods, criterion="bayes_rule")
+NORMAL = partial(criteria, interval="normal")
+POOLED = partial(groups, pooled=True)
+STEPWISE = partial(criteria, select="stepwise", criterion=NUMERIC[:3])
+STEPWISE_NORMAL = partial(STEPWISE, interval="normal")
+STEPWISE_OPTIMISM = partial(STEPWISE, folds=cvkit.Bootstrap(40))
+lognormal, exponential = partial(ols, errors="lognormal"), partial(ols, errors="exponential")
 
-# For each row: its name, the number of runs, the data, their settings, and what to do with them.
-TABLES: dict[str, list[tuple[str, int, Callable[..., Sample], dict[str, Any], Callable[..., Trial]]]] = {
+TABLES = {
     "methods": [
-        ("400 rows, normal errors", 1000, linear, {"n": 400}, QUICK),
-        ("400 rows, exponential errors", 1000, linear, {"n": 400, "errors": "exponential"}, QUICK),
-        ("400 rows, lognormal errors", 2000, linear, {"n": 400, "errors": "lognormal"}, QUICK),
-        ("10 clusters of 20", 1000, linear, {"n": 200, "size": 20}, QUICK),
-        ("30 clusters of 20", 1000, linear, {"n": 600, "size": 20}, QUICK),
+        Setting("400 rows, normal errors", 1000, ols(400), UNNESTED),
+        Setting("400 rows, exponential", 1000, exponential(400), UNNESTED),
+        Setting("400 rows, lognormal", 2000, lognormal(400), UNNESTED),
+        Setting("10 clusters of 20", 1000, ols(200, size=20), UNNESTED),
+        Setting("30 clusters of 20", 1000, ols(600, size=20), UNNESTED),
     ],
     "nested": [
-        ("40 rows", 300, linear, {"n": 40}, methods),
-        ("100 rows, 20 predictors", 200, linear, {"n": 100, "p": 20}, methods),
-        ("100 rows, exponential errors", 200, linear, {"n": 100, "errors": "exponential"}, methods),
-        ("100 rows, lognormal errors", 200, linear, {"n": 100, "errors": "lognormal"}, methods),
-        ("400 rows, lognormal errors", 200, linear, {"n": 400, "errors": "lognormal"}, methods),
-        ("10 clusters of 20", 200, linear, {"n": 200, "size": 20}, methods),
-        ("Logistic, 200 rows, misclassification", 100, logistic, {"n": 200}, partial(methods, criterion="bayes_rule")),
+        Setting("40 rows", 300, ols(40), methods),
+        Setting("100 rows, 20 predictors", 200, ols(100, p=20), methods),
+        Setting("100 rows, exponential", 200, exponential(100), methods),
+        Setting("100 rows, lognormal", 200, lognormal(100), methods),
+        Setting("400 rows, lognormal", 200, lognormal(400), methods),
+        Setting("10 clusters of 20", 200, ols(200, size=20), methods),
+        Setting("Logistic, 200 rows, misclassification", 100, logit(200), MISCLASSIFIED),
     ],
     "numeric": [
-        ("10-fold, 400 rows", 500, linear, {"n": 400}, criteria),
-        ("10-fold, 400 rows, lognormal errors", 500, linear, {"n": 400, "errors": "lognormal"}, criteria),
-        ("10-fold, 100 rows, `interval=\"normal\"`", 500, linear, {"n": 100}, FORCED),
-        ("30 clusters of 20", 500, linear, {"n": 600, "size": 20}, criteria),
-        ("Optimism, 40 rows", 300, linear, {"n": 40}, OPTIMISM),
-        ("Optimism, 100 rows, 20 predictors", 300, linear, {"n": 100, "p": 20}, OPTIMISM),
-        ("Optimism, 400 rows", 300, linear, {"n": 400}, OPTIMISM),
-        ("Optimism, 400 rows, lognormal errors", 300, linear, {"n": 400, "errors": "lognormal"}, OPTIMISM),
-        ("Optimism, 30 clusters of 20", 300, linear, {"n": 600, "size": 20}, OPTIMISM),
-        (".632+, 100 rows, 20 predictors", 300, linear, {"n": 100, "p": 20}, LOSS_632),
-        (".632+, 400 rows", 300, linear, {"n": 400}, LOSS_632),
-        ("`validate`, 50 new rows", 500, linear, {"n": 250}, external),
-        ("`validate`, 400 new rows, lognormal errors", 500, linear, {"n": 600, "errors": "lognormal"}, external),
-        ("`by`, a group of 50 in 400 rows", 300, linear, {"n": 400}, groups),
-        ("`meta_analysis`, 8 groups of 50", 200, linear, {"n": 400}, partial(groups, pooled=True)),
+        Setting("10-fold, 400 rows", 500, ols(400), criteria),
+        Setting("10-fold, 400 rows, lognormal", 500, lognormal(400), criteria),
+        Setting("10-fold, 100 rows, normal interval", 500, ols(100), NORMAL),
+        Setting("30 clusters of 20", 500, ols(600, size=20), criteria),
+        Setting("Optimism, 40 rows", 300, ols(40), OPTIMISM),
+        Setting("Optimism, 100 rows, 20 predictors", 300, ols(100, p=20), OPTIMISM),
+        Setting("Optimism, 400 rows", 300, ols(400), OPTIMISM),
+        Setting("Optimism, 400 rows, lognormal", 300, lognormal(400), OPTIMISM),
+        Setting("Optimism, 30 clusters of 20", 300, ols(600, size=20), OPTIMISM),
+        Setting(".632+, 100 rows, 20 predictors", 300, ols(100, p=20), LOSS_632),
+        Setting(".632+, 400 rows", 300, ols(400), LOSS_632),
+        Setting("`validate`, 50 new rows", 500, ols(250), external),
+        Setting("`validate`, 400 new rows, lognormal", 500, lognormal(600), external),
+        Setting("`by`, a group of 50 in 400 rows", 300, ols(400), groups),
+        Setting("`meta_analysis`, 8 groups of 50", 200, ols(400), POOLED),
     ],
     "binary": [
-        ("10-fold, 400 rows", 300, logistic, {"n": 400}, criteria),
-        ("10-fold, 1,000 rows", 300, logistic, {"n": 1000}, criteria),
-        ("10-fold, 1,000 rows, 4% events", 200, logistic, {"n": 1000, "intercept": -3.6}, criteria),
-        ("10-fold, 100 rows, `interval=\"normal\"`", 200, logistic, {"n": 100}, FORCED),
-        ("10-fold, 3 repeats, 400 rows", 200, logistic, {"n": 400}, partial(criteria, reps=3)),
-        ("5-fold, 60 clusters of 10", 200, logistic, {"n": 600, "size": 10}, partial(criteria, k=5)),
-        ("Optimism, 100 rows", 200, logistic, {"n": 100}, OPTIMISM),
-        ("Optimism, 200 rows, 20 predictors", 200, logistic, {"n": 200, "p": 20}, OPTIMISM),
-        ("Optimism, 500 rows", 200, logistic, {"n": 500}, OPTIMISM),
-        (".632+, 100 rows", 200, logistic, {"n": 100}, BINARY_632),
-        (".632+, 500 rows", 200, logistic, {"n": 500}, BINARY_632),
-        ("`validate`, 100 new rows", 300, logistic, {"n": 300}, external),
-        ("`validate`, 1,000 new rows", 300, logistic, {"n": 1200}, external),
-        ("`validate`, 30 new clusters of 20", 300, logistic, {"n": 800, "size": 20}, external),
-        ("`by`, a group of 100 in 800 rows", 150, logistic, {"n": 800}, groups),
-        ("`meta_analysis`, 8 groups of 100", 150, logistic, {"n": 800}, partial(groups, pooled=True)),
+        Setting("10-fold, 400 rows", 300, logit(400), criteria),
+        Setting("10-fold, 1,000 rows", 300, logit(1000), criteria),
+        Setting("10-fold, 1,000 rows, 4% events", 200, logit(1000, intercept=-3.6), criteria),
+        Setting("10-fold, 100 rows, normal interval", 200, logit(100), NORMAL),
+        Setting("10-fold, 3 repeats, 400 rows", 200, logit(400), partial(criteria, reps=3)),
+        Setting("5-fold, 60 clusters of 10", 200, logit(600, size=10), partial(criteria, k=5)),
+        Setting("Optimism, 100 rows", 200, logit(100), OPTIMISM),
+        Setting("Optimism, 200 rows, 20 predictors", 200, logit(200, p=20), OPTIMISM),
+        Setting("Optimism, 500 rows", 200, logit(500), OPTIMISM),
+        Setting(".632+, 100 rows", 200, logit(100), BINARY_632),
+        Setting(".632+, 500 rows", 200, logit(500), BINARY_632),
+        Setting("`validate`, 100 new rows", 300, logit(300), external),
+        Setting("`validate`, 1,000 new rows", 300, logit(1200), external),
+        Setting("`validate`, 30 new clusters of 20", 300, logit(800, size=20), external),
+        Setting("`by`, a group of 100 in 800 rows", 150, logit(800), groups),
+        Setting("`meta_analysis`, 8 groups of 100", 150, logit(800), POOLED),
+    ],
+    "selection": [
+        Setting("10-fold, normal interval", 200, ols(100, p=10), STEPWISE_NORMAL),
+        Setting("Optimism", 150, ols(100, p=10), STEPWISE_OPTIMISM),
+    ],
+    "curve": [
+        Setting("400 rows", 300, logit(400), curve),
+        Setting("60 clusters of 10", 300, logit(600, size=10), curve),
     ],
     "paired": [
-        ("Linear, 10-fold, 400 rows", 500, linear, {"n": 400}, paired),
-        ("Linear, 10-fold, 400 rows, lognormal errors", 300, linear, {"n": 400, "errors": "lognormal"}, paired),
-        ("Linear, 10-fold, 100 rows (nested)", 100, linear, {"n": 100}, paired),
-        ("Linear, 30 clusters of 20", 300, linear, {"n": 600, "size": 20}, paired),
-        ("Logistic, 10-fold, 500 rows", 200, logistic, {"n": 500}, paired),
-        ("Logistic, optimism, 500 rows", 150, logistic, {"n": 500}, partial(paired, folds=cvkit.Bootstrap(100))),
+        Setting("Linear, 10-fold, 400 rows", 500, ols(400), paired),
+        Setting("Linear, 10-fold, 400 rows, lognormal", 300, lognormal(400), paired),
+        Setting("Linear, 10-fold, 100 rows", 100, ols(100), paired),
+        Setting("Linear, 30 clusters of 20", 300, ols(600, size=20), paired),
+        Setting("Logistic, 10-fold, 500 rows", 200, logit(500), paired),
+        Setting("Logistic, optimism, 500 rows", 150, logit(500), PAIRED_OPTIMISM),
     ],
     "rolling": [
-        ("60 periods, independent errors", 400, linear, {"n": 60}, rolling),
-        ("400 periods, independent errors", 400, linear, {"n": 400}, rolling),
-        ("400 periods, autocorrelation 0.5", 400, linear, {"n": 400, "rho": 0.5}, rolling),
-        ("400 periods, autocorrelation 0.9", 400, linear, {"n": 400, "rho": 0.9}, rolling),
-        ("100 periods, autocorrelation 0.8", 400, linear, {"n": 100, "rho": 0.8}, rolling),
-        ("400 periods, lognormal errors", 400, linear, {"n": 400, "errors": "lognormal"}, rolling),
-        ("20 periods of 30 rows, autocorrelation 0.5", 400, linear, {"n": 600, "size": 30, "rho": 0.5}, rolling),
+        Setting("60 periods, independent errors", 400, ols(60), rolling),
+        Setting("400 periods, independent errors", 400, ols(400), rolling),
+        Setting("400 periods, AR 0.5", 400, ols(400, rho=0.5), rolling),
+        Setting("400 periods, AR 0.9", 400, ols(400, rho=0.9), rolling),
+        Setting("100 periods, AR 0.8", 400, ols(100, rho=0.8), rolling),
+        Setting("400 periods, lognormal", 400, lognormal(400), rolling),
+        Setting("20 periods of 30 rows, AR 0.5", 400, ols(600, size=30, rho=0.5), rolling),
     ],
-}  # fmt: skip
+}
 
 
-def covers(
-    data: Callable[..., Sample], settings: dict[str, Any], run: Callable[..., Trial], seed: int
-) -> dict[str, float]:
-    """For each column, whether the interval covers; NaN if none was given."""
+def covers(setting: Setting, seed: int) -> dict[str, float]:
+    """For each column, whether the interval covers. One that is withheld does not count."""
     with warnings.catch_warnings(action="ignore"):
-        trial = run(data(np.random.default_rng([2, seed]), **settings), seed)
+        trial = setting.run(setting.draw(np.random.default_rng([2, seed])), seed)
     return {
         column: np.nan if limits is None else float(limits[0] <= truth <= limits[1])
         for column, (limits, truth) in trial.items()
@@ -292,13 +330,13 @@ def main() -> None:
     options = parser.parse_args()
     for title in options.tables or TABLES:
         rows = {}
-        for name, runs, *setting in TABLES[title]:
-            seeds = range(max(1, round(runs * options.scale)))
+        for setting in TABLES[title]:
+            seeds = range(max(1, round(setting.runs * options.scale)))
             trials = pd.DataFrame(
-                Parallel(options.jobs)(delayed(covers)(*setting, seed) for seed in seeds)
+                Parallel(options.jobs)(delayed(covers)(setting, seed) for seed in seeds)
             )
             shares = trials.mean().map(lambda share: "none" if np.isnan(share) else f"{share:.1%}")
-            rows[name] = {"Runs": f"{len(seeds):,}", **shares}
+            rows[setting.name] = {"Runs": f"{len(seeds):,}", **shares}
         table = pd.DataFrame.from_dict(rows, orient="index").fillna("").reset_index(names="Setting")
         for cells in [table.columns, ["---"] * table.shape[1], *table.to_numpy()]:
             print(f"| {' | '.join(cells)} |")
