@@ -215,6 +215,7 @@ def test_a_comparison_shares_the_origins():
         ("month", {}, "order of time"),
         ("numbered", {}, "order of time"),
         ("day first", {}, "order of time"),
+        ("quarter first", {}, "order of time"),
         ([1, 2], {}, "name of a column"),
     ],
 )

@@ -14,7 +14,7 @@ from cvkit.results.summary import Summarised, Summary
 from cvkit.running.baseline import baseline_value
 from cvkit.running.run import Run
 from cvkit.scoring.figures import Figures
-from cvkit.scoring.intervals import Interval
+from cvkit.scoring.intervals import Interval, corrected_interval
 from cvkit.scoring.scorer import Scorer
 from cvkit.splitting.seeds import Seed
 
@@ -93,7 +93,16 @@ class Result(Summarised):
         if not figures.nested or run.nested is None:
             return figures.interval
         found, scorer = run.nested.interval(run.name, self._at), self._scorer
-        return found and found.clipped(*scorer.criterion.bounds).mapped(scorer.finish)
+        if found is None:
+            return None
+        if figures.no_interval and figures.spread:  # it stands in for the skew-corrected default
+            skewed = corrected_interval(
+                found.centre, figures.spread._replace(se=found.se), run.level
+            )
+            found = found._replace(
+                lower=skewed.lower, upper=skewed.upper, detail=f"{found.detail}, skew-corrected"
+            )
+        return found.clipped(*scorer.criterion.bounds).mapped(scorer.finish)
 
     @property
     def confint(self) -> tuple[float, float] | None:
@@ -194,7 +203,7 @@ class Result(Summarised):
         Returns:
             That of acting on the ``model``, of acting on ``all`` rows, and on ``none``.
         """
-        return curves.decision_curve(self._entries.pairs(), thresholds)
+        return curves.decision_curve(self._entries.pairs(by_row=False), thresholds)
 
     def to_frame(self) -> pd.DataFrame:
         """The printed table: a row for each criterion, with NaN for what does not apply."""

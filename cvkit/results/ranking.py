@@ -64,6 +64,20 @@ def _slope(result: Result) -> float:
     return 1.0 if influences is None else finish_slope(result._scorer, influences)
 
 
+def _second_order_se(result: Result, other: Result) -> float:
+    """The error in a difference that comes of estimating ``q`` more parameters.
+
+    Where they are useless, the rows' differences all but vanish, and their standard error too.
+    What remains is the difference in optimism times a chi-square on ``q`` degrees of freedom over
+    ``q``. Beside a real difference it is negligible.
+    """
+    ours, theirs = (each._run.candidate.chosen.n_parameters for each in (result, other))
+    if result.full is None or other.full is None or ours is None or theirs is None:
+        return 0.0
+    optimism = (result.value - result.full) - (other.value - other.full)
+    return abs(optimism) / np.sqrt(abs(ours - theirs)) if ours != theirs else 0.0
+
+
 def _difference(result: Result, other: Result) -> Difference:
     """The paired difference: each row's loss or influence is subtracted before anything else."""
     run, gap = result._run, result.value - other.value
@@ -78,8 +92,9 @@ def _difference(result: Result, other: Result) -> Difference:
         return Difference(gap, spread and spread.se, no_interval=None if spread else reason)
     first, second = result._figures.interval, other._figures.interval
     if first and second:
+        wider = spread._replace(se=float(np.hypot(spread.se, _second_order_se(result, other))))
         return Difference(
-            gap, spread.se, symmetric_interval(first.centre - second.centre, spread, run.level)
+            gap, spread.se, symmetric_interval(first.centre - second.centre, wider, run.level)
         )
     nested = run.nested and run.nested.interval(run.name, result._at, is_difference=True)
     if not (nested and (result._figures.nested or other._figures.nested)):

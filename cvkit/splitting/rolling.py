@@ -110,7 +110,11 @@ class Rolling(Scheme):
         totals = np.bincount(codes - codes.min(), units.deviations(values, rows))
         df = min(len(totals) - 1, max(4, round(0.4 * len(totals) ** (2 / 3))))
         se = float(np.sqrt(len(totals) * np.mean(dct(totals, norm="ortho")[1 : df + 1] ** 2)))
-        return Spread(max(se, by_units.se), min(df, by_units.df), 0.0, "periods")
+        se, df = max(se, by_units.se), min(df, by_units.df)
+        # Correlation makes fewer independent units, which raises the mean's skewness as it does
+        # its standard error. The result is restated for df + 1 units, as an interval reads it.
+        skewness = by_units.skewness * np.sqrt((df + 1) / (by_units.df + 1))
+        return Spread(se, df, float(skewness * se / (by_units.se or 1)), "periods")
 
 
 def _check_sorts_as_time(periods: pd.Index) -> None:
@@ -120,7 +124,9 @@ def _check_sorts_as_time(periods: pd.Index) -> None:
     times = pd.to_numeric(periods, errors="coerce")
     if times.isna().any():
         times = pd.to_datetime(periods, errors="coerce", format="mixed")
+    # Labels such as "week 07" or "2020-W07" sort well, but not with the year last: "Q1 2020".
     same_width = periods.str.len().nunique() == 1 and periods.str.contains(r"\d").all()
+    same_width = same_width and not periods.str.contains(r"^\D*\d{1,3}\D+\d{2}").any()
     if not (times.is_monotonic_increasing if times.notna().all() else same_width):
         raise ValueError(
             f"Rolling's time {periods.name!r} holds text, which sorts as {listing(periods, 4)}: "
