@@ -188,8 +188,9 @@ def _row_totals(
         return np.where(left_out.T, values.T, 0).T.sum(axis=0)
 
     def last(values: Array) -> Array:
-        is_last = left_out & (left_out[::-1].cumsum(axis=0)[::-1] == 1)
-        return np.where(is_last, values, 0).sum(axis=0)
+        if not len(values):
+            return total(values)
+        return values[len(values) - 1 - left_out[::-1].argmax(axis=0), np.arange(values.shape[1])]
 
     kind, main = next(iter(predicted.items()))
     drift = np.zeros(left_out.shape[1])
@@ -199,7 +200,8 @@ def _row_totals(
         drift = distances.sum(axis=0) if main.ndim == 2 else distances.sum(axis=(0, 2)) / 2
     return RowTotals(
         left_out.sum(axis=0),
-        {k: total(v) if PredictionKind.of(k).mixing else last(v) for k, v in predicted.items()},
+        {kind: total(values) for kind, values in predicted.items()},
+        {kind: last(values) for kind, values in predicted.items()},
         {at: total(values) for at, values in losses.items()},
         drift,
     )

@@ -10,7 +10,7 @@ from cvkit.common.arrays import Array
 from cvkit.common.notes import Note
 from cvkit.contract.design import Selection
 from cvkit.contract.folds import Folds
-from cvkit.contract.kinds import Kind, PredictionKind
+from cvkit.contract.kinds import Kind
 
 
 class Coefficients(NamedTuple):
@@ -26,26 +26,29 @@ class RowTotals(NamedTuple):
 
     Attributes:
         left_out: How many resamples left the row out.
-        predictions: By kind, their total. Of a kind that cannot be averaged, it is the last one.
+        predictions: By kind, their total prediction.
+        latest: By kind, the prediction of the last of them.
         losses: By criterion's place, their total loss.
         drift: The total over all resamples of the distance from the full fit's prediction.
     """
 
     left_out: Array
     predictions: dict[Kind, Array]
+    latest: dict[Kind, Array]
     losses: dict[int, Array]
     drift: Array
 
     def plus(self, other: "RowTotals") -> "RowTotals":
         predictions = {
-            kind: ours + other.predictions[kind]
-            if PredictionKind.of(kind).mixing
-            else np.where(other.left_out > 0, other.predictions[kind], ours)
-            for kind, ours in self.predictions.items()
+            kind: ours + other.predictions[kind] for kind, ours in self.predictions.items()
+        }
+        latest = {
+            kind: np.where(other.left_out > 0, other.latest[kind].T, ours.T).T
+            for kind, ours in self.latest.items()
         }
         losses = {at: ours + other.losses[at] for at, ours in self.losses.items()}
         return RowTotals(
-            self.left_out + other.left_out, predictions, losses, self.drift + other.drift
+            self.left_out + other.left_out, predictions, latest, losses, self.drift + other.drift
         )
 
     @property

@@ -38,8 +38,8 @@ class Entries:
     def folds(self) -> Folds:
         return Folds.of_repeats([each.folds for each in self._tested])
 
-    def predictions(self, kind: Kind) -> Array:
-        return np.concatenate([each.predictions(kind) for each in self._tested])
+    def predictions(self, kind: Kind, averaged: bool = True) -> Array:
+        return np.concatenate([each.predictions(kind, averaged) for each in self._tested])
 
     def losses(self, at: int) -> Array:
         scorer = self.run.candidate.scorers[at]
@@ -51,11 +51,11 @@ class Entries:
         model = self.run.candidate.model
         return "classes" not in model.response.types and model.response.main_kind == MEAN
 
-    def main(self) -> Array:
+    def main(self, averaged: bool = True) -> Array:
         """The response's main kind of prediction."""
         candidate = self.run.candidate
         response, source = candidate.model.response, candidate.main_source
-        predicted = self.predictions(source)
+        predicted = self.predictions(source, averaged)
         if source == response.main_kind:
             return predicted
         return response.derive(response.main_kind, source, predicted, self.folds.rows)
@@ -67,7 +67,8 @@ class Entries:
             return units
         return units._replace(weights=own if units.weights is None else own * units.weights)
 
-    def pairs(self) -> Pairs:
+    def pairs(self, by_row: bool = True) -> Pairs:
+        """Unless ``by_row``, a row appears once for each repeat."""
         model = self.run.candidate.model
         response = model.response
         if not self.has_mean:
@@ -75,7 +76,8 @@ class Entries:
                 f"The response {response.name!r} has {response.description}, so it has no mean to "
                 "compare. Work from the result's predictions or probabilities."
             )
-        predicted, rows = Influences(self.main(), self.folds.rows).by_row()
+        entries = Influences(self.main(averaged=False), self.folds.rows)
+        predicted, rows = entries.by_row() if by_row else entries
         binary, declared = "binary" in response.types, model.predicts_probability
         in_range = predicted.min() >= 0 and predicted.max() <= 1
         is_probability = binary and in_range if declared is None else declared
@@ -91,7 +93,7 @@ def by_group(entries: Entries, at: int, column: Any) -> pd.DataFrame:
         columns.groups(column, "by", run.candidate.model, sort=True),
     )
     present, part = np.unique(groups.codes[rows], return_inverse=True)
-    predicted = entries.predictions(scorer.source)
+    predicted = entries.predictions(scorer.source, averaged=False)
     losses = entries.losses(at) if scorer.casewise else None
     figures = np.full((len(present), 5), np.nan)
     with collecting(), np.errstate(all="ignore"):

@@ -34,13 +34,18 @@ class Tested(NamedTuple):
             folds = Folds.from_tests(folds.n, [held_out.totals.rows])
         return cls(folds, held_out)
 
-    def predictions(self, kind: Kind) -> Array:
-        """One for each entry of ``folds.rows``."""
+    def predictions(self, kind: Kind, averaged: bool = True) -> Array:
+        """One for each entry of ``folds.rows``.
+
+        Unless ``averaged``, a row's prediction is that of the last resample to leave it out. The
+        mean over resamples is a bagged model's, and scoring it would flatter an unstable one.
+        """
         totals = self.held_out.totals
         if totals is None:
             return self.held_out.predictions[kind]
-        values = totals.predictions[kind]
-        return totals.mean(values) if PredictionKind.of(kind).mixing else values[totals.rows]
+        if averaged and PredictionKind.of(kind).mixing:
+            return totals.mean(totals.predictions[kind])
+        return totals.latest[kind][totals.rows]
 
     def influences(self, at: int, scorer: Scorer, value: float | None = None) -> Influences | None:
         """The loss or influence of each entry, for the criterion at this place."""
