@@ -10,6 +10,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from pytest import approx
 from scipy import optimize, stats
+from sklearn.tree import DecisionTreeClassifier
 from support import cycle, line, refit_loop
 from test_bootstrap import extra_memory
 from test_influences import BINARY, NUMERIC, delong, figure, logit, placements, scored
@@ -163,6 +164,27 @@ def test_decision_curves_follow_the_definition():
     assert_allclose(found["z"].decision_curve(thresholds)["model"], table["z"])
 
 
+def test_a_decision_curve_is_the_mean_of_the_repeats():
+    result = cvkit.cv(
+        logit(line(80), "x + z + g + w"), seed=1, reps=3, criterion="net_benefit@0.45"
+    )
+    assert result.decision_curve([0.45])["model"].item() == approx(result.value)
+
+
+def test_the_bootstraps_tables_score_no_ensemble():
+    """A row's mean prediction over the resamples would flatter a tree: its AUC is 0.1 higher."""
+    d, scheme = line(400)[["x", "z", "w", "y", "event"]], cvkit.Bootstrap(30, "632+")
+    tree = DecisionTreeClassifier(random_state=0)
+    result = cvkit.cv(tree, d, response="event", folds=scheme, criterion="auc", seed=1)
+    risk = np.empty(400)
+    for j, test in enumerate(result.folds):
+        train, X = result.folds.train(j), d.drop(columns="event")
+        risk[test] = tree.fit(X.iloc[train], d.event[train]).predict_proba(X.iloc[test])[:, 1]
+    assert result.by(np.zeros(400))["value"].item() == approx(figure(BINARY["auc"], d.event, risk))
+    benefit = figure(BINARY["net_benefit@0.4"], d.event, risk)
+    assert result.decision_curve([0.4])["model"].item() == approx(benefit)
+
+
 def test_to_frame_is_the_printed_table():
     result = cvkit.cv(logit(line(400)), criterion=["brier", "auc", "rmse"], seed=1)
     table = result.to_frame()
@@ -281,3 +303,21 @@ def test_the_nested_interval_is_frugal_with_memory():
     fit = smf.ols("y ~ x + z", line(20_000)).fit()  # 1,375 fits of all rows would take 220 MB
     used = extra_memory(lambda: cvkit.cv(fit, seed=1, interval="nested").confint)
     assert used < 2 * fit.model.exog.nbytes + 100e6
+
+
+def test_a_useless_parameter_widens_the_paired_interval():
+    d = line(400)
+    found = cvkit.compare(
+        [smf.ols(f, d).fit() for f in ("y ~ x + g", "y ~ x + g + z + w")], reference=0, seed=1
+    )
+    optimism = [found[each].value - found[each].full for each in found]
+    _, se, lower, upper = found.differences.loc[1]
+    assert upper - lower == approx(
+        2 * stats.norm.ppf(0.975) * np.sqrt(se**2 + np.ptp(optimism) ** 2 / 2)
+    )
+
+
+def test_groups_ask_for_a_forest_plot_of_repeats(fit):
+    ax = cvkit.cv(fit, reps=2, seed=1).plot(by="g")
+    pyplot.close(ax.figure)
+    assert ax.get_yticklabels()[-1].get_text() == "Pooled"

@@ -63,6 +63,11 @@ def _name_columns(ax: "Axes", names: Iterable[Any], step: int = 1) -> None:
     ax.set_xticks(step * np.arange(len(labels)), labels, **style)
 
 
+def _room_for_names(ax: "Axes") -> float:
+    """How many upright names fit side by side, at six to the inch."""
+    return max(1, 6 * ax.bbox.width / ax.figure.dpi)
+
+
 def _dots(count: int) -> dict[str, Any]:
     size = float(np.clip(60 / np.sqrt(count), 2, 6))
     alpha = float(np.clip(20 / np.sqrt(count), 0.15, 0.9))
@@ -77,7 +82,7 @@ def _dots(count: int) -> dict[str, Any]:
 
 
 def _legend(ax: "Axes") -> None:
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small")
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small")
 
 
 def by_fold(
@@ -86,9 +91,10 @@ def by_fold(
     value: float,
     full: float | None,
     confint: tuple[float, float] | None,
+    label: str | None = None,
 ) -> None:
     """The criterion in each fold or repeat, beside its overall and full-sample values."""
-    ax.plot(np.arange(len(values)), values.to_numpy(), **_dots(len(values)))
+    ax.plot(np.arange(len(values)), values.to_numpy(), label=label, **_dots(len(values)))
     ax.axhline(value, color="C1", label="estimate")
     if full is not None:
         ax.axhline(full, label="full sample", **_REFERENCE)
@@ -96,7 +102,7 @@ def by_fold(
         ax.axhspan(*confint, color="C1", alpha=0.15, linewidth=0, label="interval")
     numbered = values.index.equals(pd.RangeIndex(len(values)))
     if len(values) <= 20 or not numbered:
-        step = int(np.ceil(len(values) / (1.5 * _MOST_NAMES)))
+        step = int(np.ceil(len(values) / _room_for_names(ax)))
         _name_columns(ax, values.index[::step].astype(str), step)
     ax.set_xlabel(_plain(values.index.name or "fold"))
     ax.set_ylabel(_plain(values.name))
@@ -152,6 +158,9 @@ def calibration(ax: "Axes", table: pd.DataFrame, curve: pd.DataFrame, predicted:
     rug = np.sort(predicted)[:: len(predicted) // 1000 + 1]
     ax.vlines(rug, 0, 0.03, "0.2", alpha=0.25, linewidth=0.6, transform=ax.get_xaxis_transform())
     ax.set(xlabel="held-out prediction", ylabel="observed mean")
+    # One scale on both axes puts the line of perfect calibration from corner to corner.
+    limits = [*ax.get_xlim(), *ax.get_ylim()]
+    ax.set(xlim=(min(limits), max(limits)), ylim=(min(limits), max(limits)))
     _legend(ax)
 
 
@@ -200,7 +209,7 @@ def frequencies(ax: "Axes", shares: pd.Series | None) -> None:
     ax.barh(range(len(shown)), shown.to_numpy())
     _name_rows(ax, shown.index)
     cut = f" (the first {len(shown)} of {len(shares):,})" if len(shown) < len(shares) else ""
-    ax.set(xlim=(0, 1), xlabel=f"share of folds that chose it{cut}")
+    ax.set(xlim=(0, 1), xlabel=f"share of training sets that chose it{cut}")
 
 
 def _models(ax: "Axes", table: pd.DataFrame, best: int) -> None:

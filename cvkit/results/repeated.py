@@ -47,7 +47,7 @@ class RepeatedResult(Result):
         """A row for each repeat: ``value``, ``adjusted``, ``full``, ``se`` and the limits."""
         return pd.DataFrame([run._row() for run in self.runs], dtype=float).rename_axis("repeat")
 
-    def plot(self, kind: str = "repeats", *, by: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, kind: str | None = None, *, by: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the result with matplotlib, and return the axes.
 
         Args:
@@ -61,6 +61,7 @@ class RepeatedResult(Result):
             values = self.repeat_table()["value"].rename(self.criterion)
             plots.by_fold(ax, values, self.value, self.full, self.confint)
 
+        kind = kind or ("repeats" if by is None else "forest")
         return plots.draw(kind, ax, {"repeats": repeats} | self._pictures(by))
 
     def _row(self) -> dict[str, Any]:

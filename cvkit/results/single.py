@@ -107,13 +107,19 @@ class CVResult(Result):
 
     def _pictures(self, by: Any) -> dict[str, Callable[["Axes"], Any]]:
         return {
-            "folds": lambda ax: plots.by_fold(
-                ax, self.fold_values, self.value, self.full, self.confint
-            ),
+            "folds": self._plot_folds,
             "coefficients": self._plot_coefficients,
             "predictions": self._plot_predictions,
             "instability": self._plot_instability,
         } | super()._pictures(by)
+
+    def _plot_folds(self, ax: "Axes") -> None:
+        values, label = self.fold_values, None
+        if self.optimism is not None:  # these need not lie about the estimate, so say what they are
+            on_all_rows = self._run.evaluation.held_out[self._repeat].scores[:, self._at, 0]
+            label = "on the rows left out" if np.isnan(on_all_rows).all() else "on all rows"
+            values = values.rename_axis("resample")
+        plots.by_fold(ax, values, self.value, self.full, self.confint, label)
 
     def _plot_coefficients(self, ax: "Axes") -> None:
         table = self.fold_coefficients
