@@ -201,6 +201,8 @@ def validate(
         weights: As for `cv`.
         level: The intervals' confidence level.
     """
+    if isinstance(model, CVResult | RepeatedResult):
+        raise TypeError("The model is a result. Pass its fit: cvkit.validate(result.model, data).")
     options = Options(
         response=response, criterion=criterion, clusters=clusters, weights=weights, level=level
     )

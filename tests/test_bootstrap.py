@@ -272,7 +272,7 @@ def test_best_of_keeps_a_rows_copies_together(data):
     assert result.selection_frequency.min() > 0
 
 
-@pytest.mark.parametrize("as_function", [False])
+@pytest.mark.parametrize("as_function", [False, True])
 def test_a_cluster_drawn_twice_is_two_clusters(as_function):
     d = line(80)
     d["y"] += np.random.default_rng(1).normal(size=16)[d.site]

@@ -65,7 +65,7 @@ def test_every_criterion_follows_its_definition(seed, weighted, binary):
 @pytest.mark.parametrize(
     "formula",
     [
-        "y ~ cr(x, df=4) + standardize(z) - 1",
+        "y ~ cr(x, df=4) + standardize(z)",
         "y ~ bs(z, df=5, lower_bound=1, upper_bound=5) + center(x):g",
         "y ~ C(g, Sum) * np.log(z)",
         "np.log(z) ~ x",
@@ -107,6 +107,15 @@ def test_trials_and_precision_weights_come_from_the_new_rows(data, new):
     assert cvkit.validate(fit, new, criterion="log_score").value == approx(-density.mean())
 
 
+def test_a_text_response_keeps_its_event(data, new):
+    old, new = (d.assign(event=np.where(d.event, "yes", "no")) for d in (data, new))
+    fit = smf.glm("event ~ x", old, family=F.Binomial()).fit()  # which models "no"
+    expected = figure(BINARY["oe_ratio"], new.event == "yes", 1 - fit.predict(new))
+    assert cvkit.validate(fit, new, criterion="oe_ratio").value == approx(expected)
+    reordered = new.assign(event=pd.Categorical(new.event, ["yes", "no"]))
+    assert cvkit.validate(fit, reordered, criterion="oe_ratio").value == approx(expected)
+
+
 @pytest.mark.parametrize("event", [0, 1])
 def test_new_rows_may_hold_one_class(data, new, event):
     fit, new = smf.logit("event ~ x", data).fit(disp=0), new[new.event == event]
@@ -116,7 +125,7 @@ def test_new_rows_may_hold_one_class(data, new, event):
         cvkit.validate(fit, new, criterion="auc")
 
 
-@pytest.mark.parametrize("estimator", [False])
+@pytest.mark.parametrize("estimator", [False, True])
 def test_new_rows_may_lack_a_class(data, new, estimator):
     old, new = data[["x", "g"]], new.loc[new.g != "a", ["x", "g"]]
     if estimator:
@@ -231,6 +240,8 @@ def test_other_frames_levels_and_pickling(fit, new):
         (lambda d: d.drop(columns="x"), "'x'"),
         (lambda d: d.drop(columns="y"), "'y'"),
         (lambda d: d.assign(x=np.nan), "missing"),
+        (lambda d: d.assign(x=d.x.where(d.index != 33, np.inf)), "finite"),
+        (lambda d: d.assign(x="high"), "'x' is not numeric"),
         (lambda d: d.assign(y="high"), "not numeric"),
         (lambda d: d[:0], "row"),
     ],
@@ -238,3 +249,19 @@ def test_other_frames_levels_and_pickling(fit, new):
 def test_bad_new_rows_are_refused(fit, new, change, words):
     with pytest.raises(ValueError, match=words):
         cvkit.validate(fit, change(new))
+
+
+def test_what_cannot_be_made_for_new_rows_is_refused(data, new):
+    fit = smf.poisson("count ~ x", data, exposure=np.linspace(1, 2, 60)).fit(disp=0)
+    with pytest.raises(ValueError, match="offset"):
+        cvkit.validate(fit, new)
+    fit = smf.poisson("count ~ x", data, exposure=data.z).fit(disp=0)
+    with pytest.raises(ValueError, match="'z'"):
+        cvkit.validate(fit, new.drop(columns="z"))
+    with pytest.raises(ValueError, match="event"):
+        cvkit.validate(smf.logit("event ~ x", data).fit(disp=0), new.assign(event=new.event + 1))
+
+
+def test_a_result_is_not_a_model(fit, new):
+    with pytest.raises((TypeError, ValueError), match=r"\.model"):
+        cvkit.validate(cvkit.cv(fit), new)

@@ -138,7 +138,12 @@ class ModelOnRows:
             return model.template if info.fit is None else info.fit
         data, copies = self.data, self._copies()
         if copies is not None and not model.binding.takes("cvkit_refit", "copies"):
-            data = _copies_apart(data, info.groups, copies, self.clusters)
+            # A model of dependent rows that names no groups, as a GEE, reads the clusters' column.
+            clusters = self.units.clusters
+            groups = info.groups or (
+                () if info.independent or clusters is None else (clusters.name,)
+            )
+            data = _copies_apart(data, groups, copies, self.clusters)
         return model.binding.refit(
             model.template,
             data,

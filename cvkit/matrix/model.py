@@ -147,6 +147,13 @@ class MatrixModel:
         # Only the basis's null space is wanted: a penalised estimate need not lie in its span.
         basis = replace(Basis.of(X, self.estimator.weights), back=None)
         estimate = self.estimator.completed(X, self._start)
+        if basis.rank < X.shape[1] and estimate.coefficients.shape == X.shape[1:]:
+            # A dispersion's degrees of freedom count only the independent columns.
+            within = np.linalg.lstsq(basis.matrix, X @ estimate.coefficients)[0]
+            reduced = self.estimator.completed(
+                basis.matrix, self._start._replace(coefficients=within)
+            )
+            estimate = estimate._replace(state=reduced.state)
         return MatrixFit(
             self.specification, None, states, self.estimator, X, basis, estimate, None, True
         )

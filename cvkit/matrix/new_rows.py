@@ -9,6 +9,7 @@ import pandas as pd
 
 from cvkit.common.arrays import Array
 from cvkit.common.frames import Sample, as_floats, is_numbers, unknown_column
+from cvkit.common.notes import counted
 from cvkit.contract.description import Effects, Estimates, ModelInfo
 from cvkit.contract.kinds import Kind
 from cvkit.formulas import engines, syntax
@@ -82,6 +83,10 @@ def describe_on_rows(info: ModelInfo, frame: pd.DataFrame, response: Any) -> Mod
             "No new row has all of the model's columns. Fill in or drop what is missing."
         )
 
+    for column in dict.fromkeys(needed):
+        if column in trained.columns and column != response:
+            _check_numbers(sample.data[column], trained[column])
+
     cases = {name: _evaluated(each, sample.data) for name, each in recipes.items()}
     for name in cases.keys() & set(_NEEDED):
         if cases[name] is None:
@@ -101,13 +106,25 @@ def describe_on_rows(info: ModelInfo, frame: pd.DataFrame, response: Any) -> Mod
     new = estimator.for_new(sample.data, **{n: cases[n] for n in cases.keys() & set(_NEEDED)})
     known = {name: each for name, each in cases.items() if name in _WEIGHTS and each is not None}
     y = _coded(labels, fit.specification.classes, fit.specification.response)
+    if info.predicts_probability and (outside := (y < 0) | (y > 1)).any():
+        raise ValueError(
+            f"The model predicts a probability, but {fit.specification.response} is "
+            f"{y[outside][0]:g} in some new rows. Code it as the model's was, from 0 to 1."
+        )
     on_rows = FitOnNewRows(fit, replace(new, cases={**known, **new.cases, "y": y}), labels)
+    data, name = sample.data, fit.specification.response
+    if info.classes is not None and name in data.columns and name in trained.columns:
+        # The order of two classes says which is the event, and that must stay the fit's.
+        is_categorical = isinstance(trained[name].dtype, pd.CategoricalDtype)
+        data = data.astype({name: object}).astype(
+            {name: trained[name].dtype if is_categorical else object}
+        )
     # Without its precision or its trials, a row has a mean but no distribution.
     lost = {name for name, each in cases.items() if each is None}
     vague = lost & {"precision", "trials"} or ("weights" in lost and "trials" not in known)
     return replace(
         info,
-        data=sample.data,
+        data=data,
         source=sample.source,
         rows=sample.rows,
         kinds=info.kinds[:1] if vague else info.kinds,
@@ -117,6 +134,23 @@ def describe_on_rows(info: ModelInfo, frame: pd.DataFrame, response: Any) -> Mod
         fit=on_rows,
         prepare=None,
     )
+
+
+def _check_numbers(new: pd.Series, trained: pd.Series) -> None:
+    """A column that held finite numbers must still hold them."""
+    if not is_numbers(trained):
+        return
+    try:
+        is_infinite = np.isinf(as_floats(new))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The column {new.name!r} is not numeric in the new rows. Code it as the model's was."
+        ) from None
+    if is_infinite.any() and not np.isinf(as_floats(trained)).any():
+        raise ValueError(
+            f"The column {new.name!r} is infinite in {counted(int(is_infinite.sum()), 'new row')}. "
+            "Correct or drop them."
+        )
 
 
 def _coded(labels: Any, classes: tuple[Any, ...] | None, response: str) -> Array:

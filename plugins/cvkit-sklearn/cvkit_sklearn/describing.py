@@ -5,6 +5,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -64,7 +65,22 @@ def describe(
         template=recipe,
     )
     standalone = partial(_standalone, recipe, named, sample.data)
-    return replace(info, standalone=standalone, prepare=partial(prepare, info, named))
+    return replace(
+        info,
+        standalone=standalone,
+        prepare=partial(prepare, info, named),
+        on_rows=lambda frame, response: _as_it_stands(info, named),
+    )
+
+
+def _as_it_stands(info: ModelInfo, named: list[Any] | None) -> ModelInfo:
+    """A fitted estimator on the rows that describe it, which may lack some of its classes."""
+    recipe = info.template
+    known = pd.Index(np.ravel(getattr(recipe.estimator, "classes_", [])).tolist())
+    if recipe.classes is not None and set(recipe.classes) < set(known):
+        recipe = replace(recipe, classes=known)
+        info = replace(info, classes=known, kinds=kinds_of(recipe.estimator, known))
+    return replace(info, template=recipe, fit=_standalone(recipe, named, info.data))
 
 
 def _standalone(recipe: Recipe, named: list[Any] | None, data: pd.DataFrame) -> Fit:
