@@ -72,7 +72,7 @@ def glmnet(fit: Any, family: str, threshold: float, path: PenaltyPath) -> Callab
             subprocess.run(["Rscript", "path.R"], cwd=folder, check=True, capture_output=True)
             answer = np.fromfile(folder / "answer")
         classes = 2 if family == "binomial" else 1  # it adds up the errors of both classes
-        return Timed(answer[0], relative(answer[1:] / classes, path))
+        return Timed(answer.item(0), relative(answer[1:] / classes, path))
 
     return run
 

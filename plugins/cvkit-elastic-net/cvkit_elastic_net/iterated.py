@@ -14,7 +14,7 @@ from cvkit_elastic_net.problem import ONLY_FREE_COLUMNS, NullModel, Penalties, P
 # A training set's variance that is below this share of its squared distance from the mean of all
 # rows has lost too many digits.
 _FAINT = 1e-6
-_MOST_FITS, _MOST_CELLS = 12, 2**23  # of one batch; the cells are 64 MB
+_MOST_FITS, _MOST_CELLS = 12, 10**7  # of one batch; the cells are 80 MB
 
 
 class Iterated:
@@ -23,7 +23,7 @@ class Iterated:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._centred = problem, problem
         if problem.intercept is not None:
-            X = np.subtract(problem.X, problem.means, order="F")
+            X = np.subtract(problem.X, problem.means, order="C" if problem.is_wide else "F")
             X[:, problem.intercept] = 1
             self._centred = replace(problem, X=X)
 
@@ -34,12 +34,13 @@ class Iterated:
             fits.solve(ONLY_FREE_COLUMNS.l1[0], 0.0)
             curvature = fits.curvatures(0).sum()
         steepest = abs(fits.scores[0] * self._problem.penalised).max(initial=0)
-        # Below this, the scores are what the iteration left over.
-        return NullModel(steepest if steepest > 1e-7 * fits.spreads[0] else 0.0, curvature)
+        # Allow for what the iteration leaves over, so that no slope enters at the first penalty.
+        margin = 1e-7 * fits.spreads[0]
+        return NullModel(steepest + margin if steepest > margin else 0.0, curvature)
 
     def paths(self, penalties: Penalties, folds: cvkit.Folds | None = None) -> Iterator[Array]:
         rows, width = self._problem.X.shape
-        cells = 2 * rows + len(penalties.l1) * width + 2 * min(width, 2 * rows) ** 2
+        cells = 2 * rows + len(penalties.l1) * width + 2 * min(width, rows + 100) ** 2
         together = int(np.clip(max(_MOST_CELLS, rows * width) // cells, 1, _MOST_FITS))
         splits = () if folds is None else map(folds.train, range(len(folds)))
         trains = chain([np.arange(rows)], splits)

@@ -63,7 +63,7 @@ class LeastSquares:
     def _products(self, rows: Rows) -> Array:
         """Weighted cross-products of the centred columns, the centred response, and ones."""
         X = take_rows(self._problem.X, rows)
-        joined = np.empty((len(X), X.shape[1] + 2), order="C" if X.flags.c_contiguous else "F")
+        joined = np.empty((len(X), X.shape[1] + 2))
         np.subtract(X, self._centre[:-1], out=joined[:, :-2])
         joined[:, -2], joined[:, -1] = self._y[rows] - self._centre[-1], 1
         if self._is_weighted:

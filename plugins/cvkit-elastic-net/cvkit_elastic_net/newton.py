@@ -35,7 +35,7 @@ class Fits:
         self._problem, self._weights, self._inverse_scales = problem, weights, inverse_scales
         count, width = inverse_scales.shape
         self._every = np.arange(count)
-        self._blocks = list(blocks(len(problem.y), min(width + count, 128), 2**16))
+        self._blocks = list(blocks(len(problem.y), min(width + count, 2**11), 2**15))
         self.coefficients, self.scores = np.zeros((count, width)), np.zeros((count, width))
         self._drift, self._l2 = np.zeros((count, width)), 0.0
         self._sizes, self._counts = np.zeros(count, np.intp), np.zeros(count, np.intp)

@@ -65,7 +65,7 @@ class Problem:
         penalised[_free_columns(design, keep)] = 0
         weights = np.ones(len(design.response)) if design.weights is None else design.weights
         return cls(
-            design.matrix,
+            _by_rows(design.matrix),
             design.response,
             weights,
             design.offset,
@@ -169,6 +169,16 @@ def uncertified(l1: float, l2: float, violation: float) -> ValueError:
         "trusted. The columns are too nearly collinear, or separate the response, for so little "
         "shrinkage. Give larger penalties=, or fewer terms in keep=."
     )
+
+
+def _by_rows(X: Array) -> Array:
+    """The matrix with each row's entries together, so that a fold's rows are quick to gather."""
+    if X.flags.c_contiguous:
+        return X
+    copy = np.empty(X.shape)
+    for block in blocks(len(X), min(X.shape[1], 2**9), 2**15):
+        copy[block] = X[block]
+    return copy
 
 
 def _family(design: cvkit.Design | None, name: str) -> Any:
