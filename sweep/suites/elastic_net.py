@@ -42,7 +42,7 @@ def _draw(rng: Generator, family: Any, X: Array) -> tuple[sm.GLM, Any]:
     n = len(X)
     offset = data.pick(rng, [0, 0.3]) * rng.normal(size=n)
     mean = family.link.inverse((data.signal(rng, X) + offset).clip(-4, 4))
-    draws = {
+    draws: dict[str, Any] = {
         "Gaussian": rng.normal,
         "Poisson": rng.poisson,
         "Binomial": lambda p: rng.binomial(1, p),

@@ -192,7 +192,8 @@ def quadratic_path(
     size = len(linear)
     path, violations = np.empty((len(l1s), size)), np.empty(len(l1s))
     b, origin, l1, l2 = np.zeros(size), np.zeros(size), np.empty(size), np.empty(size)
-    factor, active, count = np.empty((size, size)), np.empty(size, np.intp), np.intp(0)
+    factor, active = np.empty((size, size)), np.empty(size, np.intp)
+    count: Any = np.intp(0)  # a plain 0 would have numba compile the kernels twice
     for k in range(len(l1s)):
         for j in range(size):
             l1[j], l2[j] = l1s[k] * penalised[j], l2s[k] * penalised[j]

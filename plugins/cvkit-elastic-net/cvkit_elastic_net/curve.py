@@ -48,21 +48,27 @@ class Curve(NamedTuple):
         return None if np.isnan(margin) else self.criterion.within(margin, self._defined)[0]
 
 
-def is_squared_error(training: cvkit.Training, criterion: cvkit.Criterion) -> bool:
+def is_squared_error(training: cvkit.Training) -> bool:
     """Whether the criterion is the mean squared error of the design's own response."""
+    criterion = training.criterion
     plain = criterion.kind == "mean" and criterion.finish is None and criterion.combine is None
     return plain and criterion.loss is cvkit.squared_error and not training.edited
 
 
 def squared_error_curve(
-    training: cvkit.Training, problem: Problem, folds: cvkit.Folds, fits: Iterable[SplitFit]
+    training: cvkit.Training,
+    problem: Problem,
+    folds: cvkit.Folds,
+    fits: Iterable[SplitFit],
+    count: int,
 ) -> Curve:
-    """The curve for all penalties at once, keeping no predictions.
+    """The curve for all ``count`` penalties at once, keeping no predictions.
 
     Its standard error is that of independent, unweighted rows that are each tested once.
     """
     weights = np.ones(folds.n) if training.weights is None else training.weights
-    total, sums, squares, centre = 0.0, 0.0, 0.0, None
+    total, centre = 0.0, None
+    sums, squares = np.zeros((2, count))
     for test, (X, path) in zip(folds, fits, strict=True):
         test = test[weights[test] > 0]
         for block in blocks(len(test), len(path), 2**16):
@@ -74,8 +80,10 @@ def squared_error_curve(
             centre = np.nan_to_num(losses.mean(axis=1), posinf=0) if centre is None else centre
             losses -= centre[:, None]
             total += weights[rows].sum()
-            sums, squares = sums + losses @ weights[rows], squares + np.vecdot(losses, losses)
-    shifts = np.asarray(sums) / total
+            sums += losses @ weights[rows]
+            squares += np.vecdot(losses, losses)
+    assert centre is not None
+    shifts = sums / total
     errors = np.sqrt(np.maximum(squares / total - shifts**2, 0) / (total - 1))
     return Curve(training.criterion, centre + shifts, errors.item)
 

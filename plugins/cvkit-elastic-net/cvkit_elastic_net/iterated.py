@@ -49,7 +49,8 @@ class Iterated:
 
     def _batch(self, trains: list[Array], penalties: Penalties) -> Iterator[Array]:
         problem = self._problem
-        weights = problem.weights * [np.bincount(rows, minlength=len(problem.y)) for rows in trains]
+        weights = np.array([np.bincount(rows, minlength=len(problem.y)) for rows in trains], float)
+        weights *= problem.weights
         with np.errstate(invalid="ignore"):
             weights /= weights.sum(axis=1, keepdims=True)
         inverse_scales, precise = self._inverse_scales(weights)
@@ -75,7 +76,7 @@ class Iterated:
         """What standardises the columns under each weighting, and whether it kept its digits."""
         problem = self._problem
         shifts, squares = np.zeros((2, len(weights), problem.X.shape[1]))
-        for block in blocks(*problem.X.shape, 2**20):
+        for block in blocks(len(problem.X), problem.X.shape[1], 2**20):
             deviations = problem.X[block] - problem.means
             shifts += weights[:, block] @ deviations
             squares += weights[:, block] @ np.square(deviations, out=deviations)

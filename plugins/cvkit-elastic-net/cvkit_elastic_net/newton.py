@@ -43,7 +43,7 @@ class Fits:
         self._hessians, self._factors = np.empty((2, count, 0, 0))
         self._start()
         self._update_scores(self._every)
-        for fit in self._every:
+        for fit in range(count):
             self._update_hessian(fit)
 
     def _start(self) -> None:
@@ -72,7 +72,7 @@ class Fits:
         violations = largest_violations(b, self.scores, *penalty)
         renewed = np.zeros(len(b), dtype=bool)
         for _ in range(_MOST_STEPS):
-            fits = np.flatnonzero(violations > tolerances)
+            fits = (violations > tolerances).nonzero()[0]
             if not len(fits):
                 break
             before, previous = violations, b.copy()
@@ -95,7 +95,8 @@ class Fits:
                 b[fits] += np.where(abs(self._drift) < abs(b), self._drift, 0)[fits]
             self._update_scores(fits)
             violations = largest_violations(b, self.scores, *penalty)
-            for fit in np.flatnonzero(violations > np.maximum(_SLOW * before, tolerances)):
+            slow = violations > np.maximum(_SLOW * before, tolerances)
+            for fit in slow.nonzero()[0].tolist():
                 if violations[fit] >= before[fit] and self._backtrack(fit, previous[fit], *penalty):
                     violations = largest_violations(b, self.scores, *penalty)
                 self._update_hessian(fit)
@@ -138,7 +139,7 @@ class Fits:
     def _update_hessian(self, fit: int) -> None:
         X, width = self._problem.X, self.scores.shape[1]
         needed = (self.coefficients[fit] != 0) | (self._problem.penalised == 0)
-        count = np.count_nonzero(needed)
+        count = int(needed.sum())
         size = min(width, count + max(count // 2, _SPARE_COLUMNS))
         columns = np.arange(width)
         if size < width:

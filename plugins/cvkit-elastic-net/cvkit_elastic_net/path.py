@@ -124,11 +124,11 @@ class PenaltyPath:
         return advice
 
     def __repr__(self) -> str:
-        table = self._shown().to_string(float_format="{:.5g}".format)
+        table = self._shown().to_string(float_format="{:,.6g}".format)
         return "\n".join([self._title(), table, textwrap.fill(self._advice(), 88)])
 
     def _repr_html_(self) -> str:
-        table = self._shown().to_html(float_format="{:.5g}".format)
+        table = self._shown().to_html(float_format="{:,.6g}".format)
         title, advice = html.escape(self._title()), html.escape(self._advice())
         # Notebooks would typeset the text between two dollar signs.
         return (

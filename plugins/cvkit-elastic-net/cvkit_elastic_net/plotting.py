@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame, Index
 
-_PLAIN, _BEST = "#4c6a8c", "#d55e00"
+_PLAIN, _BEST = "#4c6a8c", "0.15"
 _MARKS = {"best": ("Best", "-"), "one_se": ("Within one SE", "--")}
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_NAMED, _LONGEST_NAME = 10, 30

@@ -97,7 +97,7 @@ class Problem:
     def variances(self) -> Array:
         """The weighted variance of each column, with the sum of the weights as divisor."""
         squares = np.zeros(self.X.shape[1])
-        for block in blocks(*self.X.shape, 2**17):
+        for block in blocks(len(self.X), self.X.shape[1], 2**17):
             deviations = self.X[block] - self.means
             squares += self.weights[block] @ np.square(deviations, out=deviations)
         return squares / self.weights.sum()

@@ -102,7 +102,9 @@ class ElasticNet:
         from cvkit_elastic_net.tuning import Tuner
 
         penalties = self.penalties if isinstance(self.penalties, int) else tuple(self.penalties)
-        return Tuner(training, self.l1_ratio, penalties, tuple(self.keep))
+        dropped = set(training.selection.candidates) - set(training.selection.terms or ())
+        keep = tuple(name for name in self.keep if name not in dropped)  # by an earlier step
+        return Tuner(training, self.l1_ratio, penalties, keep)
 
     def _inner_folds(self, training: cvkit.Training) -> cvkit.Folds:
         folds = training.inner_folds(self.k)

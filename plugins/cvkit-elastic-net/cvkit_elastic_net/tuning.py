@@ -73,10 +73,9 @@ class Tuner:
             whole = self.path()
             fits = (self._refit(folds.train(split), relearn) for split in range(len(folds)))
         with np.errstate(all="ignore"):
-            if takes_shortcuts and plain_se and is_squared_error(training, training.criterion):
-                curve = squared_error_curve(training, problem, folds, fits)
-            else:
-                curve = scored_curve(training, problem, folds, fits, len(self.values))
+            is_quick = takes_shortcuts and plain_se and is_squared_error(training)
+            score = squared_error_curve if is_quick else scored_curve
+            curve = score(training, problem, folds, fits, len(self.values))
         return Tuned(self.values, whole, curve)
 
     def _refit(self, rows: Array, relearn: bool) -> SplitFit:

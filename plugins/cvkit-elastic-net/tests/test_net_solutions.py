@@ -123,7 +123,7 @@ def test_no_penalty_gives_the_plain_fit(name):
 def test_shortcuts_give_what_refitting_gives(name, oddity):
     X, y = drawn(np.random.default_rng(4), 60, 5, name)
     if oddity == "outlier":
-        X[0, 1], y[0] = 1e5 if name == "poisson" else 1e9, 0
+        X[0, 1], y[0] = 1e9, 1
     elif oddity == "constant in a fold":
         X[:, 1] = 0.1 + (np.arange(60) % 30 == 0)
     elif oddity == "duplicate":
