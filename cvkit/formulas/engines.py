@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from cvkit.common.arrays import Array
+from cvkit.common.arrays import Array, blocks
 from cvkit.common.frames import Sample
+from cvkit.common.notes import listing
 from cvkit.formulas import arithmetic, syntax
 from cvkit.formulas.expressions import Column, Stored, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
@@ -178,7 +179,9 @@ def specify(
     formula: syntax.Formula, sample: Sample, known: Mapping[str, Any], use_patsy: bool = True
 ) -> Any:
     """Have an engine settle the levels, contrasts and columns of a right-hand side."""
-    right = str(formula._replace(response="", random=()))[1:]
+    # The engines' parsers recurse once for each plus sign, so a long sum goes in brackets.
+    sums = [f"({' + '.join(formula.terms[part])})" for part in blocks(len(formula.terms), 1, 100)]
+    right = str(syntax.Formula("", tuple(sums), formula.intercept))[1:]
     codes = {code for term in formula.terms for code in syntax.split(term, ":")}
     engine_names = _PATSY_NAMES if use_patsy else formulaic_names()
     scope: dict[str, Any] = {}
@@ -197,7 +200,7 @@ def specify(
     except Exception as error:
         cause = str(getattr(error, "message", error)).splitlines()[0]
         raise ValueError(
-            f"The terms {right.strip()!r} cannot be evaluated on the data: {cause}. "
+            f"The terms {listing(formula.terms, 12)} cannot be evaluated on the data: {cause}. "
             "Check the names of their columns and functions."
         ) from error
 

@@ -19,6 +19,7 @@ from cvkit.models import registry
 from cvkit.models.binding import Binding
 
 _CORE_RESPONSES = (NumericResponse, ClassResponse)  # a plugin's own may change once it is prepared
+_MOST_CLASSES = 5_000  # each takes a column of probabilities
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +218,11 @@ def _response(raw: Any, info: ModelInfo) -> Response:
         return raw
     name = str(info.response or getattr(raw, "name", None) or "the response")
     if info.classes is not None:
+        if len(info.classes) > _MOST_CLASSES:
+            raise ValueError(
+                f"The response {name!r} has {len(info.classes):,} classes, and the limit is "
+                f"{_MOST_CLASSES:,}. If it holds numbers as text, convert it; or merge classes."
+            )
         classes = _in_order(pd.Index(list(info.classes)), info.data.get(name))
         values = classes.get_indexer(np.asarray(raw, dtype=object)).astype(float)
         values[values < 0] = np.nan

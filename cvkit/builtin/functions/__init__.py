@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvkit import Estimates, ModelInfo, PredictionKind, Response, hookimpl
-from cvkit.builtin.functions import checks
+from cvkit.builtin.functions import checks, fitted_rows
 from cvkit.builtin.functions.recipe import FunctionFit, Recipe
 from cvkit.kit import (
     Array,
@@ -64,9 +64,14 @@ def _fitted(info: ModelInfo) -> ModelInfo:
     """Run the function on all rows, learn from its fit what kind of model it is, and check it."""
     fit = info.template.fit(info.data)
     if fit.inner is not None:
+        fitted_rows.check_response(fit, info.data)
         info, fit = _like_inner(info, fit)
-        checks.check_columns_untouched(fit, info.data)
+        fitted_rows.check_columns_untouched(fit, info.data)
     if fit.recipe.own_response is None:
+        if fit.inner is None:
+            checks.check_row_order(fit, info)
+        else:
+            checks.check_response_unread(fit, info)
         checks.check_scale(fit, info)
     return replace(info, fit=fit, template=replace(fit.recipe, full_estimates=fit.coefficients()))
 
@@ -74,7 +79,8 @@ def _fitted(info: ModelInfo) -> ModelInfo:
 def _like_inner(info: ModelInfo, fit: FunctionFit) -> tuple[ModelInfo, FunctionFit]:
     assert fit.inner is not None
     inner, response, recipe = fit.inner.info, fit.inner.response, fit.recipe
-    info = replace(info, learns=True, **{name: getattr(inner, name) for name in _INHERITED})
+    learns = not fitted_rows.is_external(fit, info.data)
+    info = replace(info, learns=learns, **{name: getattr(inner, name) for name in _INHERITED})
     if recipe.own_response is not None:
         own = recipe.own_response.as_fitted(response, info.data)
         fit = replace(fit, recipe=replace(recipe, own_response=own))
@@ -104,7 +110,7 @@ def cvkit_response(model: Recipe, data: pd.DataFrame) -> pd.Series | Response:
 @hookimpl
 def cvkit_refit(model: Recipe, data: pd.DataFrame) -> FunctionFit:
     fit = model.fit(data)
-    checks.check_rows_withheld(fit, data)
+    fitted_rows.check_rows_withheld(fit, data)
     return fit
 
 

@@ -56,24 +56,9 @@ class Recipe:
 
     def _claimed(self, fit: Any, data: pd.DataFrame) -> ClaimedModel:
         try:  # the function may have fitted to other rows or columns than it was given
-            inner = ClaimedModel.of(fit)
+            return ClaimedModel.of(fit)
         except (TypeError, ValueError):
-            inner = ClaimedModel.of(fit, self.frame(data), self.response, self.reserved)
-        types = inner.response.types
-        if self.own_response is not None:
-            on_scale = types[0] == self.own_response.types[0]
-        elif self.classes is not None and ("binary" in types or "classes" in types):
-            on_scale = True  # it may have coded the labels as numbers
-        else:
-            theirs, ours = pd.Series(getattr(inner.response, "labels", np.nan)), data[self.response]
-            on_scale = theirs.isin(ours.astype(theirs.dtype, errors="ignore")).mean() >= 0.5
-        if not on_scale:
-            raise ValueError(
-                f"The function's fit predicts {inner.response.name}, whose values are not on the "
-                f"scale of the response {self.response!r}. Return a function of a frame that "
-                "predicts on that scale."
-            )
-        return inner
+            return ClaimedModel.of(fit, self.frame(data), self.response, self.reserved)
 
 
 @dataclass(frozen=True, eq=False)
