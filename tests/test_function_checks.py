@@ -1,0 +1,89 @@
+"""What a function returns is checked, and honest functions pass."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from support import cycle, line, loop, refit_loop
+
+import cvkit
+
+pytestmark = pytest.mark.filterwarnings("error::cvkit.CVWarning")
+LABELS = cycle(60)
+
+
+def predictor_of(formula):
+    return lambda train: smf.ols(formula, train).fit().predict
+
+
+@pytest.mark.parametrize(
+    ("function", "response", "message"),
+    [
+        (predictor_of("np.log(size) ~ x"), "size", "log values"),
+        (predictor_of("np.sqrt(size) ~ x"), "size", "not on the scale"),
+        (predictor_of("I(size / 1000) ~ x"), "size", "times 0.001"),
+        (lambda t: smf.ols("np.sqrt(count) ~ x", t).fit(), "count", "not on the scale"),
+        (lambda t: smf.ols("other ~ x", t).fit(), "event", "predicts other"),
+        (lambda t: smf.logit("I(1 - event) ~ x", t).fit(disp=0), "event", "probabilities of 0"),
+        (lambda t: smf.ols("y ~ x", t.assign(x=t.x * 9)[5:].reset_index()).fit(), "y", "columns x"),
+        (lambda t: lambda test: test.sort_values("z").x.to_numpy(), "y", "another order"),
+    ],
+)
+def test_wrong_predictions_are_refused(data, function, response, message):
+    data = data.assign(size=np.exp(2 + data.y / 6), other=(data.z > 3) * 1)
+    with pytest.raises(ValueError, match=message):
+        cvkit.cv(function, data, response=response, folds=LABELS)
+
+
+def test_columns_of_probabilities_in_another_order_are_refused(data):
+    data["band"] = pd.qcut(data.x, 3, ["low", "mid", "high"])
+
+    def alphabetical(train):
+        return lambda test: pd.get_dummies(
+            pd.cut(test.x, [-9, -0.4, 0.4, 9], labels=["low", "mid", "high"]), dtype=float
+        )[["high", "low", "mid"]].to_numpy()
+
+    with pytest.raises(ValueError, match="look like high, low, mid"):
+        cvkit.cv(alphabetical, data, response="band", folds=LABELS)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda train: line(200, seed=3),
+        lambda train: pd.concat([train, line(200, seed=3)], ignore_index=True),
+        lambda train: train.astype({"y": "float32"}),
+        lambda train: train.round({"y": 2}),
+    ],
+)
+def test_a_fit_may_hold_other_values_of_the_response(data, rows):
+    def fit(train):
+        return smf.ols("y ~ x", rows(train)).fit()
+
+    result = cvkit.cv(fit, data, response="y", folds=LABELS)
+    np.testing.assert_allclose(result.predictions, refit_loop(data, LABELS, fit), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "response"),
+    [
+        (predictor_of("event ~ x"), "event"),
+        (lambda train: lambda test: np.ones(len(test)), "event"),
+        (lambda train: lambda test: 1 + 2 * test.x, "y"),
+        (lambda train: lambda test: np.resize(train.y.to_numpy()[-4:], len(test)), "y"),
+    ],
+)
+def test_benchmarks_and_rules_pass(data, function, response):
+    result = cvkit.cv(function, data, response=response, folds=LABELS)
+    np.testing.assert_allclose(result.predictions, loop(data, LABELS, lambda a, b: function(a)(b)))
+
+
+def test_a_wide_scope_is_searched_and_a_huge_interaction_refused():
+    names = [f"x{place}" for place in range(40)]
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 40)), columns=names)
+    data = data.assign(y=9 * data.x1 + line(100).z, a=np.arange(100), b=np.arange(100))
+    fit = smf.ols("y ~ 1", data).fit()
+    step = cvkit.Stepwise(30, "forward", scope=f"({' + '.join(names)}) ** 2")
+    assert list(cvkit.cv(fit, k=2, seed=1, select=step).selection.terms) == ["x1"]
+    with pytest.raises(ValueError, match="10,000 levels"):
+        cvkit.cv(fit, select=cvkit.Stepwise(direction="both", scope="C(a):C(b)"))
