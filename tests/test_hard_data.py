@@ -20,6 +20,7 @@ class OwnLog(families.links.Log):
     """A link that cvkit does not know, and so leaves to statsmodels."""
 
 
+@pytest.mark.filterwarnings("ignore:Perfect separation")  # statsmodels says so of tiny values
 @pytest.mark.parametrize(("unit", "weight"), [(1e9, 1), (1e-9, 1), (1, 1e-12)])
 @pytest.mark.parametrize("link", [families.links.Log(), OwnLog()])
 def test_a_glm_does_not_depend_on_units(data, link, unit, weight):
