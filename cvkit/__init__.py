@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from cvkit.api import compare, cv, validate
 from cvkit.common.errors import CVWarning, FoldError, PluginError, UnsupportedModelError
@@ -35,11 +36,12 @@ from cvkit.splitting.rseed import RSeed
 
 __version__ = "0.1.0"
 
+if not TYPE_CHECKING:  # a checker that saw __getattr__ would accept any misspelt name
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("kit", "testing"):  # too heavy to import for everyone
-        return import_module(f"cvkit.{name}")
-    raise AttributeError(f"module 'cvkit' has no attribute {name!r}")
+    def __getattr__(name: str) -> ModuleType:
+        if name in ("kit", "testing"):  # too heavy to import for everyone
+            return import_module(f"cvkit.{name}")
+        raise AttributeError(f"module 'cvkit' has no attribute {name!r}")
 
 
 __all__ = [

@@ -34,6 +34,7 @@ MISTAKES = {
     "cvkit.cv(fit, critrion='mae')": "[call-",
     "cvkit.compare(models, critrion='mae')": "[call-",
     "cvkit.cv(fit, method='refti')": "[call-",
+    "cvkit.compar(models)": 'has no attribute "compar"',
 }
 
 

@@ -18,6 +18,7 @@ class Note(NamedTuple):
     rows: tuple[int, ...] = ()
     topic: str | None = None  # notes with one topic are merged; by default the text itself
     levels: tuple[str, ...] = ()
+    of_estimate: bool = False
 
 
 _collected: ContextVar[list[Note] | None] = ContextVar("cvkit_notes", default=None)
@@ -32,6 +33,7 @@ def note(
     rows: Iterable[int] = (),
     topic: str | None = None,
     levels: Iterable[Any] = (),
+    of_estimate: bool = False,
 ) -> None:
     """Add a sentence to the result's ``notes``. Equal sentences are merged.
 
@@ -42,10 +44,13 @@ def note(
         rows: Positions of the rows concerned.
         topic: Merges sentences that differ only in their figures. The first is kept.
         levels: The levels of a factor that it concerns.
+        of_estimate: Whether it concerns only the model's own estimate, as separation does. Such a
+            note on the user's fit is dropped if a step estimates the coefficients instead.
     """
     notes = _collected.get()
     if notes is not None:
-        notes.append(Note(text, warn, fold, tuple(rows), topic, tuple(map(repr, levels))))
+        named = tuple(map(repr, levels))
+        notes.append(Note(text, warn, fold, tuple(rows), topic, named, of_estimate))
     elif warn:
         warnings.warn(text, CVWarning, stacklevel=2)
 
@@ -126,13 +131,13 @@ def is_filtered() -> bool:
 
 
 def listing(items: Sequence[Any], most: int = 6) -> str:
-    """``"a, b, c and 4 more"``."""
+    """Items as a phrase for a message, such as ``"a, b, c and 4 more"``."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:
-    """``"1 row"``, ``"2 rows"``."""
+    """A number with its noun, such as ``"1 row"`` or ``"2 rows"``."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

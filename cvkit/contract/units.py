@@ -54,6 +54,11 @@ class Units(NamedTuple):
         """The units of some rows."""
         return Units(*(None if each is None else each.take(rows) for each in self))  # type: ignore[arg-type]
 
+    def clustered(self, labels: Array) -> "Units":
+        """The same rows, with those of one label as one cluster."""
+        codes, distinct = pd.factorize(labels)
+        return self._replace(clusters=Groups(codes, pd.Index(distinct)))
+
     def deviations(self, values: Array, rows: Rows) -> Array:
         """Each row's part in the error of the weighted mean: ``w (value - mean) / sum(w)``."""
         if self.weights is None:

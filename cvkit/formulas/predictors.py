@@ -103,7 +103,7 @@ class Predictors:
 
     @cached_property
     def source_states(self) -> States:
-        """What the engines learn: they see incomplete rows too."""
+        """What patsy or formulaic learned. Unlike `states`, that includes incomplete rows."""
         return {
             code: factor.expression.learn_from_source(self.sample)
             for code, factor in self.layout.factors.items()
@@ -150,7 +150,7 @@ class Predictors:
 
     @property
     def intercept(self) -> bool:
-        """Whether there is one."""
+        """Whether the design has an intercept."""
         return any(not term.factors for term in self.layout.terms)
 
     @property
@@ -250,6 +250,17 @@ class Predictors:
         subset._namespace, subset._use_patsy = self._namespace, self._use_patsy
         subset._checked, subset.array_columns = self._checked or self.learned, self.array_columns
         return subset
+
+    def with_intercept(self) -> "Predictors":
+        """The same columns after a constant one, for a library that drops it from the design."""
+        constant = TermLayout("Intercept", (), (Product(()),), ("Intercept",))
+        layout = self.layout._replace(terms=[constant, *self.layout.terms])
+        matrix = np.empty((len(self.fitted_matrix), len(self.names) + 1))
+        matrix[:, 0], matrix[:, 1:] = 1, self.fitted_matrix
+        other = Predictors(self.sample, layout, ("Intercept", *self.names), matrix, self._spec)
+        other._namespace, other._use_patsy = self._namespace, self._use_patsy
+        other._checked, other.array_columns = self._checked, self.array_columns
+        return other
 
     def with_formula(self, formula: str) -> "Predictors":
         """The predictors of another formula, on the same rows."""

@@ -23,6 +23,10 @@ _HARMLESS = frozenset(
 _LASSO = frozenset(
     "alpha acc trim_mode auto_trim_tol size_trim_tol qc_tol qc_verbose alpha_rescaled".split()  # noqa: SIM905
 )
+_TUNE_INSTEAD = (
+    " For least squares, or a binomial or Poisson GLM, you can instead install cvkit-elastic-net "
+    "and pass the unpenalised fit with select='lasso', which tunes the penalty in every fold."
+)
 
 
 def refuse_lost_settings(result: Any, repeats_lasso: bool) -> None:
@@ -37,7 +41,7 @@ def refuse_lost_settings(result: Any, repeats_lasso: bool) -> None:
         or (kind.startswith("L1") and not repeats_lasso)
     )
     if penalised:
-        raise _lost("penalised by fit_regularized()", "fit_regularized")
+        raise _lost("penalised by fit_regularized()", "fit_regularized", _TUNE_INSTEAD)
     if hasattr(inner, "k_constr"):
         raise _lost("constrained by fit_constrained()", "fit_constrained")
     known = _HARMLESS | _LASSO if repeats_lasso else _HARMLESS
@@ -57,11 +61,11 @@ def _is_void(option: Any) -> bool:
     return all(map(_is_void, option)) if isinstance(option, list | tuple) else option is None
 
 
-def _lost(how: str, method: str) -> ValueError:
+def _lost(how: str, method: str, more: str = "") -> ValueError:
     return ValueError(
         f"This fit was {how}, whose settings statsmodels does not keep, so a refit would be some "
         "other model. Pass a function of the training rows: cvkit.cv(lambda train: "
-        f"smf.ols(formula, train).{method}(...), data, response='y')."
+        f"smf.ols(formula, train).{method}(...), data, response='y').{more}"
     )
 
 

@@ -60,10 +60,12 @@ class Estimator(ABC):
 
     @property
     def y(self) -> Array:
+        """The response of these rows."""
         return self.cases["y"]
 
     @property
     def weights(self) -> Array | None:
+        """Each row's whole weight in the fit, or None if all are one."""
         return self.cases.get("weights")
 
     @property

@@ -93,6 +93,7 @@ class Family:
         return cases
 
     def mean(self, eta: Array) -> Array:
+        """The inverse link, at the linear predictor ``eta``."""
         return self.native.link.inverse(eta)
 
     def slope(self, eta: Array, mean: Array) -> Array:
@@ -101,6 +102,7 @@ class Family:
         return mean if type(link) is links.Log else link.inverse_deriv(eta)
 
     def variance(self, mean: Array) -> Array:
+        """The variance function."""
         return self.native.variance(mean)
 
     def score(self, eta: Array, y: Array) -> Array:

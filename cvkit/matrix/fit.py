@@ -41,6 +41,9 @@ class MatrixFit:
     """A fit that predicts from raw data. Other attributes are those of its library's own result.
 
     Attributes:
+        specification: The model that was fitted.
+        states: What its terms learned from the training rows.
+        basis: The `Basis` of their design.
         rows: The training rows' positions, or None for all.
         estimator: On the training rows.
         X: Their design.
@@ -70,6 +73,7 @@ class MatrixFit:
 
     @property
     def formula(self) -> str | None:
+        """The formula that was fitted, if the model has one."""
         return self.specification.formula
 
     @property
@@ -83,10 +87,12 @@ class MatrixFit:
         return pd.Series(self.parameters(), dtype=float)
 
     def parameters(self) -> dict[str, float]:
+        """The same as `params`, as a dict."""
         names = self.estimator.parameter_names(self.specification.predictors.names)
         return dict(zip(names, self.estimator.parameters(self.estimate).tolist(), strict=True))
 
     def estimates(self) -> Estimates:
+        """What `cvkit_estimates` returns."""
         count = self.on_basis.coefficients.size + len(self.on_basis.others)
         return Estimates(
             self.parameters(), lambda: self.estimator.log_likelihood(self.X, self.estimate), count

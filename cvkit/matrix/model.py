@@ -35,6 +35,11 @@ class MatrixModel:
         specification: The model.
         start: A guess at that fit, on the design's columns: usually the user's estimate.
         gram: The design's weighted cross-products, if they are known.
+
+    Attributes:
+        specification: The model.
+        predictors: Its `Predictors`.
+        estimator: Its `Estimator`, on all rows.
     """
 
     def __init__(
@@ -98,6 +103,7 @@ class MatrixModel:
         return info
 
     def response(self, data: pd.DataFrame) -> Array:
+        """What `cvkit_response` returns."""
         y, classes = self.estimator.y, self.specification.classes
         y = y if data is self.predictors.sample.data else y[data.index]
         return y if classes is None else pd.Index(classes).take(y.astype(np.intp))
@@ -143,6 +149,8 @@ class MatrixModel:
 
     def _standalone(self) -> MatrixFit:
         assert self._start is not None
+        if self.predictors.learned:  # its knots and centres are learned again, from this frame
+            self.predictors.refuse_if_edited()
         X, states = self.predictors.fitted_matrix, self.predictors.source_states
         # Only the basis's null space is wanted: a penalised estimate need not lie in its span.
         basis = replace(Basis.of(X, self.estimator.weights), back=None)
@@ -223,7 +231,7 @@ class MatrixModel:
         return self.fit_rows(self._positions(data), self._variant(formula, columns), data, edited)
 
     def adapting(self, adapt: Callable[[Estimator], Estimator]) -> "MatrixModel":
-        """The same model, whose estimator is changed so once it has its training rows."""
+        """The same model, but each fit uses ``adapt(estimator)`` on its training rows."""
         self.full  # noqa: B018  (made first, so that the copy shares it)
         other = copy.copy(self)
         other._adapt = adapt
@@ -393,13 +401,14 @@ class MatrixModel:
                 "does not record. Fit it again, or pass a function of the training rows."
             )
         if confirm(fit):
-            note(explanation, warn=True)
+            note(explanation, warn=True, of_estimate=True)
         elif fit.basis.condition_number > _ILL_CONDITIONED:
             note(
                 "The design is so ill conditioned that the fit which you passed is not at the "
                 "exact optimum. The folds and the full-sample value are exact, so they differ "
                 "from it. Centring and scaling the predictors would mend that.",
                 warn=True,
+                of_estimate=True,
             )
         else:
             raise ValueError(
@@ -447,9 +456,14 @@ def _report(specification: Specification, basis: Basis, estimate: Estimate, is_f
             "That makes log_score, deviance and calibration_slope arbitrary; criteria of the mean "
             "are settled except for rows that lie between the separated groups.",
             warn=True,
+            of_estimate=True,
         )
     elif not estimate.converged:
-        note("The fit did not converge, so its predictions may be inaccurate.", warn=True)
+        note(
+            "The fit did not converge, so its predictions may be inaccurate.",
+            warn=True,
+            of_estimate=True,
+        )
 
 
 def _diverging_terms(specification: Specification, basis: Basis, direction: Array) -> str:

@@ -52,8 +52,6 @@ def describe_on_rows(info: ModelInfo, frame: pd.DataFrame, response: Any) -> Mod
         raise ValueError(f"This {info.name} cannot predict new rows. Pass a function that does.")
     fit: MatrixFit = info.standalone()
     predictors, estimator = fit.specification.predictors, fit.specification.estimator
-    if predictors.learned:
-        predictors.refuse_if_edited()
     source = info.data if info.source is None else info.source
     trained = source if info.rows is None else source.take(info.rows)
     recipes = {

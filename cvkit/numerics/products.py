@@ -203,5 +203,5 @@ def training_products(
 
 
 def own_products(X: Array, folds: Folds, coefficients: Array) -> Array:
-    """See `FoldRows.times`."""
+    """The linear predictor of each entry of ``folds.rows``, by its own split's coefficients."""
     return FoldRows(X, folds).times(coefficients)

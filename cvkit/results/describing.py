@@ -41,7 +41,8 @@ def plan_facts(run: Run, seed: Seed | None, repeats: range) -> Facts:
         return [("Rows", rows)]
     if not (plan.first.is_partition or isinstance(plan.first, Resamples)):
         tested = np.unique(np.concatenate([plan.folds(repeat).rows for repeat in repeats]))
-        rows += f", of which {len(tested):,} were tested"
+        if len(tested) < plan.first.n:
+            rows += f", of which {len(tested):,} were tested"
     folds = plan.scheme.describe(plan.first, plan.units)
     if len(repeats) > 1:
         folds += f", repeated {len(repeats)} times"

@@ -56,7 +56,7 @@ def _name_rows(ax: "Axes", names: Iterable[Any]) -> None:
 def _name_columns(ax: "Axes", names: Iterable[Any], step: int = 1) -> None:
     labels = [_plain(name, 18) for name in names]
     style: dict[str, Any] = {}
-    if len(labels) > 20:
+    if len(labels) > min(20, _room_for_names(ax) / 2):
         style = {"rotation": 90, "fontsize": "x-small"}
     elif len(labels) * max(map(len, labels)) > 54:
         style = {"rotation": 45, "ha": "right"}

@@ -128,6 +128,8 @@ def _set_up(
     for name, (whole, procedure, others) in prepared.items():
         with notes.about(name):
             candidates[name] = Candidate(whole, criteria, procedure, others)
+        if candidates[name].chosen.coefficients is not None:
+            notes[name] = [each for each in notes[name] if not each.of_estimate]
     if len(every) > 1:
         for scorer in next(iter(candidates.values())).scorers:
             _check_one_meaning(scorer, every)

@@ -71,7 +71,8 @@ def corrected_interval(centre: float, spread: Spread, level: float) -> Interval:
         c = math.cbrt(1 + skewness * u)
         return centre - 3 * math.sqrt(count) * u / (c * c + c + 1) * spread.se
 
-    detail = "" if spread.counting == "rows" else f"{count:,} {spread.counting}"
+    details = {"rows": "", "periods": f"serial, {spread.df:,} df"}
+    detail = details.get(spread.counting, f"{count:,} {spread.counting}")
     return Interval(limit(t), limit(-t), centre, spread.se, level, "skew-corrected", detail)
 
 

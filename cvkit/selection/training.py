@@ -12,6 +12,7 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.errors import PluginError
 from cvkit.common.frames import as_floats, as_frame, unknown_column
+from cvkit.common.notes import collecting, note
 from cvkit.contract.criteria import Criterion
 from cvkit.contract.description import Estimates
 from cvkit.contract.design import Design, Selection
@@ -61,7 +62,11 @@ class Training:
         frame, reserved = None if data is None else as_frame(data), reserved_columns(checked)
         claimed = ClaimedModel.of(model, frame, checked.response, reserved, checked.plugin)
         plan = Plan.of(claimed, checked, has_steps=True)
-        claimed = claimed.prepared(plan.units.clusters and plan.units.clusters.codes)
+        with collecting(filtered=True) as notes:
+            claimed = claimed.prepared(plan.units.clusters and plan.units.clusters.codes)
+        for each in notes:
+            if not each.of_estimate:  # the caller makes fits of its own
+                note(each.text, warn=each.warn, topic=each.topic)
         criterion = read_criteria(checked.criterion or default_criterion([claimed]))[0]
         fit_options = plan.fit_options._replace(criterion=criterion)
         folds = Folds.of_repeats([plan.folds(repeat) for repeat in range(plan.reps)])

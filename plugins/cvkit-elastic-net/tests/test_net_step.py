@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -155,6 +156,7 @@ def test_more_columns_than_rows_needs_no_note(binary, select, width):
     fit = sm.GLM((y > 0) * 1, X, sm.families.Binomial()).fit() if binary else sm.OLS(y, X).fit()
     result = cvkit.cv(fit, select=select, k=3, seed=1)
     assert result.value < result.baseline
+    assert result.notes == ()
 
 
 @pytest.mark.parametrize(
@@ -188,3 +190,18 @@ def test_what_cannot_be_penalised_is_refused(d, fit):
 def test_loading_the_plugin_does_not_import_numba():
     code = "import sys, cvkit_elastic_net.plugin; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_separation_is_noted_only_for_the_unpenalised_model(d):
+    with pytest.warns(Warning):
+        fit = smf.glm("event ~ y + a", d, family=sm.families.Binomial()).fit()
+    with pytest.warns(cvkit.CVWarning, match="separation"):
+        both = cvkit.compare({"plain": fit, "lasso": cvkit.Selected(fit, "lasso")}, k=3, seed=1)
+    assert not any("separation" in each for each in both["lasso"].notes)
+    with warnings.catch_warnings(action="error"):
+        assert ElasticNet().path(fit, seed=1).to_frame()["value"].min() < 0.05
+
+
+def test_the_refusal_of_fit_regularized_points_here(d):
+    with pytest.raises(ValueError, match="cvkit-elastic-net"):
+        cvkit.cv(smf.ols("y ~ a + b", d).fit_regularized(alpha=0.1))
