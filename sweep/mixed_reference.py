@@ -211,6 +211,69 @@ class Likelihood(NamedTuple):
         return self.weights * self.variance(eta)
 
 
+class LogLinked(NamedTuple):
+    """``y ~ x + (1 | g)`` for a Poisson, negative-binomial or gamma response, on training rows.
+
+    ``W`` is the design of an extra zero's logit, and may have no columns. A point holds the SD,
+    the root of the dispersion, the two coefficients, and those of ``W``.
+    """
+
+    family: str
+    y: Array
+    g: Array
+    X: Array
+    W: Array
+    groups: int
+
+    def rows(self, eta: Array, dispersion: float, logit: Array) -> tuple[Array, Array, Array]:
+        """Each row's log-likelihood, and its first and second derivatives."""
+        y, mean, size = self.y, np.exp(eta), 1 / dispersion
+        if self.family == "gamma":
+            value = size * (np.log(size * y) - eta - y / mean) - np.log(y) - special.gammaln(size)
+            return value, size * (y / mean - 1), -size * y / mean
+        if self.family == "poisson":
+            value, first, second = y * eta - mean - special.gammaln(y + 1), y - mean, -mean
+        else:
+            ways = -special.betaln(size, y + 1) - np.log(size + y)
+            value = ways + y * np.log(mean / (size + mean)) - size * np.log1p(mean / size)
+            first = size * (y - mean) / (size + mean)
+            second = -size * mean * (size + y) / (size + mean) ** 2
+        if not self.W.size:
+            return value, first, second
+        counted = special.expit(-logit) * np.exp(value)
+        whole = counted + special.expit(logit)
+        share = np.where(y == 0, counted / whole, 1)
+        value = np.where(y == 0, np.log(whole), value + special.log_expit(-logit))
+        return value, share * first, share * (second + first**2) - (share * first) ** 2
+
+    def laplace(self, point: Array) -> Optimum:
+        """Each group's mode is the best point of a grid, polished by Newton's method."""
+        sd, dispersion, g = abs(point[0]), point[1] ** 2 + 1e-6, self.g
+        fixed, logit, members = self.X @ point[2:4], self.W @ point[4:], np.eye(self.groups)[g]
+        grid = np.linspace(-6, 6, 61 if self.W.size else 7)[:, None]
+        values = self.rows(fixed + sd * grid, dispersion, logit)[0] @ members - grid**2 / 2
+        u = grid[values.argmax(axis=0), 0]
+        for count in range(50):
+            value, first, second = self.rows(fixed + sd * u[g], dispersion, logit)
+            M = 1 - sd**2 * second @ members
+            step = (sd * first @ members - u) / np.maximum(M, 0.05)
+            if not abs(step).max() > 1e-10:
+                break
+            u = u + step / np.maximum(1, abs(sd * step) * (1 + count / 10))
+        deviance = u @ u - 2 * value.sum() + np.log(M).sum()
+        return Optimum(deviance if np.isfinite(deviance) else 1e10, point[2:4], sd * u)
+
+    def best(self) -> Optimum:
+        positive = self.y > 0
+        line = np.linalg.lstsq(self.X[positive], np.log(self.y[positive]))[0]
+        starts = [
+            np.concatenate([[sd, root], line, [logit, 0][: self.W.shape[1]]])
+            for sd, root, logit in [(0.3, 0.7, -1.0), (2.0, 0.3, -2.5)]
+        ]
+        with np.errstate(all="ignore"):
+            return self.laplace(polished(lambda at: self.laplace(at).deviance, np.array(starts)))
+
+
 def promising(grid: Array, values: Array) -> Array:
     """The places of the four lowest points that are no higher than their nearest neighbours."""
     nearest = np.linalg.norm(grid[:, None] - grid, axis=2).argsort(axis=1)[:, : 3 * grid.shape[1]]

@@ -14,7 +14,14 @@ from cvkit.kit import Array
 from cvkit_glmm_pql import glmm_pql
 from cvkit_mixed import glmm, lmm
 from sweep.harness import NoReference
-from sweep.mixed_reference import STRUCTURES, Likelihood, ManyIntercepts, reference_for
+from sweep.mixed_reference import (
+    STRUCTURES,
+    Likelihood,
+    LogLinked,
+    ManyIntercepts,
+    fixed_design,
+    reference_for,
+)
 
 Generator = np.random.Generator
 GAP = 1e-3  # in standard deviations of the response; a polish without gradients reaches 1e-5
@@ -71,14 +78,15 @@ class Case(NamedTuple):
     Attributes:
         refit: Fits a frame with the plugin's own fitter.
         reference: Gives the linear predictor of every row, without and with the random effects,
-            and the log-likelihood if there is one, from a mask of training rows.
+            and the log-likelihood if there is one, from a mask of training rows. Without it,
+            folds are compared with fresh fits alone.
         link: Turns a mean into a linear predictor.
         unit: What counts as a large difference between linear predictors.
     """
 
     frame: pd.DataFrame
     refit: Callable[[pd.DataFrame], Any]
-    reference: Callable[[Array], tuple[Array, Array, float | None]]
+    reference: Callable[[Array], tuple[Array, Array, float | None]] | None
     link: Callable[[Array], Array] = np.asarray
     unit: float = 1.0
 
@@ -88,17 +96,26 @@ class Case(NamedTuple):
         fit = full if fit is None else fit
         result = cvkit.cv(fit, new_groups="zero", adjust=False, progress=False, **options)
         folds, found = result.folds, self.link(result.predictions.to_numpy())
-        moves = abs(found - full.predict(random_effects=by_cases, which="linear").to_numpy())
+
+        def predicted(model: Any, rows: pd.DataFrame) -> Array:
+            mean = model.predict(rows, random_effects=by_cases, new_groups="zero")
+            if len(model.inflation_params):
+                return self.link(mean.to_numpy())
+            return model.predict(rows, random_effects=by_cases, which="linear").to_numpy()
+
+        moves = abs(found - predicted(full, frame))
         order = np.argsort([moves[test].mean() for test in folds])
         for fold in order[[0, 1, -2, -1]]:
             train, test = folds.train(fold), folds.test(fold)
             fresh = self.refit(frame.iloc[train])
-            expected = fresh.predict(frame.iloc[test], random_effects=by_cases, which="linear")
-            gap = abs(found[test] - expected.to_numpy())[np.isfinite(found[test])] / self.unit
+            expected = predicted(fresh, frame.iloc[test])
+            gap = abs(found[test] - expected)[np.isfinite(found[test])] / self.unit
             assert (gap < GAP).all(), f"fold {fold} is {gap.max():.2g} from a fresh fit"
         self.check_optimum(fresh, np.isin(np.arange(len(frame)), train))
 
     def check_optimum(self, fit: Any, train: Array) -> None:
+        if self.reference is None:
+            return
         *expected, log_likelihood = self.reference(train)
         found = [fit.predict(self.frame, random_effects=each, which="linear") for each in (0, 1)]
         gap = abs(np.array(found) - expected).max() / self.unit
@@ -167,6 +184,34 @@ def discrete_case(rng: Generator, groups: int, structure: str, pql: bool = False
     return Case(frame, refit, by_pql if pql else by_laplace, special.logit if binomial else np.log)
 
 
+def log_linked_case(
+    rng: Generator, family: str, inflation: str | None = None, structure: str = "(1 | g)"
+) -> Case:
+    """The dispersion and the inflation are often truly zero."""
+    frame = clustered(rng, rng.choice([10, 20, 55]), largest=10)
+    eta = (frame.eta + (structure != "(1 | g)") * frame.others).clip(-4, 4).to_numpy()
+    if family == "gamma":
+        shape = rng.choice([0.5, 3, 200])
+        y = rng.gamma(shape, np.exp(eta) / shape) * rng.choice([1e-6, 1, 1e6])
+    else:
+        shape = 1e9 if family == "poisson" else rng.choice([0.7, 5, 1e9])
+        y = rng.poisson(rng.gamma(shape, np.exp(eta + rng.choice([0.5, 2, 4])) / shape))
+    if inflation is not None:
+        logit = rng.choice([-30, -2, -0.5]) + (inflation == "z") * frame.z.to_numpy()
+        y = y * (rng.random(len(y)) > special.expit(logit))
+    frame["y"], X, g = y * 1.0, fixed_design(frame), frame.g.to_numpy()
+    W = frame[["one", "z"]].to_numpy()[:, : [None, "1", "z"].index(inflation)]
+
+    def reference(train: Array) -> tuple[Array, Array, float]:
+        best = LogLinked(family, y[train] * 1.0, g[train], X[train], W[train], g.max() + 1).best()
+        return X @ best.coefficients, X @ best.coefficients + best.effects[g], -best.deviance / 2
+
+    def refit(rows: pd.DataFrame) -> Any:
+        return glmm(f"y ~ x + {structure}", rows, family, zero_inflation=inflation)
+
+    return Case(frame, refit, reference if structure == "(1 | g)" else None, np.log)
+
+
 def trial_intercepts(rng: Generator) -> None:
     linear_case(rng, rng.choice([6, 12, 20, 60]), "(1 | g)").check(splitting(rng))
 
@@ -233,3 +278,22 @@ def trial_taylor(rng: Generator) -> None:
 
 def trial_pql(rng: Generator) -> None:
     discrete_case(rng, rng.choice([8, 20, 52]), "(1 | g)", pql=True).check(splitting(rng))
+
+
+def trial_negative_binomial(rng: Generator) -> None:
+    log_linked_case(rng, "negative_binomial").check(splitting(rng))
+
+
+def trial_gamma(rng: Generator) -> None:
+    log_linked_case(rng, "gamma").check(splitting(rng))
+
+
+def trial_zero_inflated(rng: Generator) -> None:
+    family, inflation = rng.choice(["poisson", "negative_binomial"]), rng.choice(["1", "z"])
+    log_linked_case(rng, family, inflation).check(splitting(rng) | {"k": 5})
+
+
+def trial_dispersed_structures(rng: Generator) -> None:
+    family = rng.choice(["poisson", "negative_binomial", "gamma"])
+    inflation, structure = "1" if family == "poisson" else None, rng.choice(list(STRUCTURES)[1:])
+    log_linked_case(rng, family, inflation, structure).check(splitting(rng) | {"k": 5})

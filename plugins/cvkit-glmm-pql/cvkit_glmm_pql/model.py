@@ -81,8 +81,18 @@ def glmm_pql(
             "the column of times, or None."
         )
     time = None if correlation is None else correlation.time
-    given = {"weights": weights, "offset": offset, "exposure": exposure, "time": time}
-    rows = kit.read_rows(formula, data, kit.MixedFamily.of(family), **given)
+    given: dict[str, Any] = {
+        "weights": weights,
+        "offset": offset,
+        "exposure": exposure,
+        "time": time,
+    }
+    if (chosen := kit.MixedFamily.of(family)).has_dispersion:
+        raise ValueError(
+            f"PQL does not support the {chosen.name} family. Use 'binomial' or 'poisson', or "
+            "cvkit_mixed.glmm()."
+        )
+    rows = kit.read_rows(formula, data, chosen, **given)
     if time is not None and len(odd := rows.cases["time"][rows.cases["time"] % 1 != 0]):
         raise ValueError(
             f"The time {time!r} has the value {odd[0]:g}, but AR1 counts whole steps. Rescale "

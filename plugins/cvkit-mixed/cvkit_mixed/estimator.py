@@ -18,7 +18,7 @@ from cvkit_mixed.laplace_problem import LaplaceProblem
 from cvkit_mixed.linear_problem import LinearProblem
 from cvkit_mixed.problems import Problem
 from cvkit_mixed.solver import MixedSolver
-from cvkit_mixed.state import FactorEstimate, State
+from cvkit_mixed.state import FactorEstimate, InflationEstimate, State
 from cvkit_mixed.terms import Columns, RandomFactor
 
 
@@ -40,16 +40,23 @@ class MixedEstimator(kit.Estimator):
         sources: The column that each of ``weights``, ``offset`` and ``exposure`` came from,
             or None for one that was given as values.
         success: The label whose probability is modelled, if the response has labels.
+        inflation: The columns of an extra zero's logit, if the model has them.
     """
 
     factors: tuple[RandomFactor, ...]
     family: MixedFamily
     sources: Mapping[str, str | None] = field(default_factory=dict, kw_only=True)
     success: Any = field(default=None, kw_only=True)
+    inflation: Columns | None = field(default=None, kw_only=True)
     request: Request | None = field(default=None, kw_only=True)
 
-    kinds = ("mean", "log_density", "deviance", "quantile")
     penalised = False
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:  # type: ignore[override]
+        # A deviance that changes with an estimated parameter would reward the wider distribution.
+        varies = self.family.name == "NegativeBinomial" or self.inflation is not None
+        return ("mean", "log_density", "quantile") + (() if varies else ("deviance",))
 
     @property
     @abstractmethod
@@ -62,22 +69,35 @@ class MixedEstimator(kit.Estimator):
         name, link = self.family
         if self.family.is_gaussian:
             return f"Linear mixed model ({self.method})"
+        name = name if self.inflation is None else f"zero-inflated {name}"
         return f"GLMM ({name}, {link.lower()} link, {self.method})"
 
     @property
     def measures(self) -> Mapping[str, str]:
-        return self.family.shared.measures
+        measures = self.family.shared.measures
+        return {kind: measure for kind, measure in measures.items() if kind in self.kinds}
+
+    @property
+    def predicts_probability(self) -> bool:
+        return self.family.name == "Binomial"
 
     @property
     def terms(self) -> list[Columns]:
         """All the columns that are not those of the fixed effects."""
-        return [term for factor in self.factors for term in factor.terms]
+        random = [term for factor in self.factors for term in factor.terms]
+        return random if self.inflation is None else [*random, self.inflation]
 
     @property
     def n_variance_parameters(self) -> int:
         """How many there are. As in other models, a residual variance is not counted."""
         widths = [len(term.names) for factor in self.factors for term in factor.terms]
         return sum(width * (width + 1) // 2 for width in widths)
+
+    @property
+    def n_other_parameters(self) -> int:
+        """Those of the inflation, and a negative binomial's dispersion, which a Poisson lacks."""
+        inflation = 0 if self.inflation is None else len(self.inflation.names)
+        return inflation + (self.family.name == "NegativeBinomial")
 
     def parameters(self, estimate: Estimate) -> Array:
         return estimate.coefficients  # users find the variances in cov_re, in their own units
@@ -112,7 +132,11 @@ class MixedEstimator(kit.Estimator):
             groupings.append(Grouping.of(factor.name, codes, columns))
             levels.append(seen)
             learned.append(states)
-        problem = self.problem(basis, groupings)
+        estimator, inflation = self, None
+        if self.inflation is not None:
+            inflation = InflationEstimate.of(self.inflation, rows)
+            estimator = replace(self, cases={**self.cases, "inflation": inflation.design(rows)})
+        problem = estimator.problem(basis, groupings)
         fitted = [
             FactorEstimate.of(problem, place, *parts)
             for place, parts in enumerate(zip(self.factors, levels, learned, strict=True))
@@ -120,8 +144,8 @@ class MixedEstimator(kit.Estimator):
         fits, direction = problem.full.fits, problem.diverging()
         return Estimate(
             problem.transform @ fits.coefficients[0],
-            others=fits.parameters[0, : problem.n_variance_parameters],
-            state=State(problem, fitted),
+            others=fits.parameters[0, : problem.n_variance_parameters + problem.n_nuisance],
+            state=State(problem, fitted, inflation),
             converged=bool(fits.converged[0]),
             diverging=None if direction is None else problem.transform @ direction,
         )
@@ -148,7 +172,8 @@ class MixedEstimator(kit.Estimator):
         if is_of_distribution(kind) and effects.random_effects and self.family.is_gaussian:
             variance += state.problem.uncertainty(places, columns)
         spread = variance if variance.any() else None
-        return self.family.predict(kind, eta, spread, self.responses, state.scale)
+        logit = state.logit(rows, frame)
+        return self.family.predict(kind, eta, spread, self.responses, state.scale, logit)
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
@@ -162,7 +187,7 @@ class MixedEstimator(kit.Estimator):
         return estimate.state.problem.full.log_likelihood
 
     def resolution(self, estimate: Estimate) -> float:
-        return 1e-3 * np.sqrt(estimate.state.scale)
+        return 1e-3 * (1 if self.family.has_dispersion else np.sqrt(estimate.state.scale))
 
     def asking(self, frame: pd.DataFrame | None, which: str = "mean", **effects: Any) -> Self:
         """The estimator that answers a user's own call to ``predict``."""
@@ -255,4 +280,5 @@ class Laplace(MixedEstimator):
         return "Laplace"
 
     def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
-        return LaplaceProblem(basis, groupings, self.responses, self.family)
+        inflation = self.cases.get("inflation")
+        return LaplaceProblem(basis, groupings, self.responses, self.family, inflation)

@@ -35,6 +35,7 @@ def glmm(
     weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
+    zero_inflation: str | None = None,
 ) -> MixedResults:
     """Fit a generalised linear mixed model by the Laplace approximation.
 
@@ -42,12 +43,16 @@ def glmm(
         formula: As for `lmm`. A binomial response is 0 and 1, a proportion, two labels (the
             second is modelled), or ``"successes + failures"``.
         data: A pandas or polars frame.
-        family: ``sm.families.Binomial()``, with the logit, probit or complementary log-log link,
-            or ``sm.families.Poisson()``.
+        family: ``"binomial"``, ``"poisson"``, ``"negative_binomial"`` or ``"gamma"``. The last two
+            have the log link and an estimated dispersion. statsmodels' ``Binomial`` also offers
+            the probit and complementary log-log links.
         weights: A column's name or values, which multiply each row's log-likelihood. For
             proportions they are the numbers of trials, and for rates the exposures.
         offset: A column's name or values, added to the linear predictor.
         exposure: Likewise; its logarithm is added.
+        zero_inflation: For counts, the right-hand side of a formula, such as ``"1"`` or
+            ``"height"``, for the logit of the probability of an extra zero.
     """
     given = {"weights": weights, "offset": offset, "exposure": exposure}
-    return MixedResults(read_rows(formula, data, MixedFamily.of(family), **given).model(Laplace))
+    rows = read_rows(formula, data, MixedFamily.of(family), zero_inflation=zero_inflation, **given)
+    return MixedResults(rows.model(Laplace))

@@ -1,4 +1,4 @@
-"""What all estimators of a binomial or Poisson mixed model share."""
+"""What all estimators of a generalised mixed model share."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.grouping import Grouping
-from cvkit_mixed.engine.laplace import Observations
+from cvkit_mixed.engine.observations import Observations
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.problems import Problem
 
@@ -15,7 +15,7 @@ _UNBOUNDED = 1e4
 
 
 class GeneralisedProblem(Problem):
-    """A mixed model for a binomial or Poisson response.
+    """A mixed model for a response that is not normal.
 
     Attributes:
         rows: The fixed part of the model.

@@ -48,7 +48,7 @@ class Inference:
 
     Attributes:
         params: The fixed effects, which are also ``fe_params``.
-        scale: The residual variance; 1 for the Laplace approximation.
+        scale: The residual variance, or the dispersion; 1 for a family that has neither.
         llf: The log-likelihood, restricted under REML; None for a method that has none.
         nobs: The number of rows used.
         converged: Whether the optimiser reached a minimum.
@@ -61,7 +61,7 @@ class Inference:
         self, estimator: DescribedEstimator, X: pd.DataFrame, y: pd.Series, estimate: Estimate
     ) -> None:
         self._estimator, self._estimate, self._index = estimator, estimate, X.index
-        self._problem, self._factors = estimate.state
+        self._problem, self._factors, self._inflation = estimate.state
         self.params = self.fe_params = pd.Series(estimate.coefficients, X.columns, copy=True)
         self.scale, self.llf = estimate.state.scale, self._problem.full.log_likelihood
         self.nobs, self.converged, self.method = len(X), estimate.converged, estimator.method
@@ -107,10 +107,23 @@ class Inference:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Wald intervals for the fixed effects."""
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha={alpha!r} is not between 0 and 1. Use 0.05 for 95% intervals.")
-        margin = -special.ndtri(alpha / 2) * self.bse
-        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+        return _wald(self.params, self.bse, alpha).iloc[:, -2:].set_axis([0, 1], axis=1)
+
+    @property
+    def inflation_params(self) -> pd.Series:
+        """The coefficients of the logit of an extra zero; empty if the model has none."""
+        if self._inflation is None:
+            return pd.Series(dtype=float)
+        own = self._problem.inflation_coefficients(self._problem.full.fits)[0]
+        return pd.Series(self._inflation.transform @ own, list(self._inflation.columns.names))
+
+    @property
+    def inflation_bse(self) -> pd.Series:
+        """Their standard errors."""
+        if self._inflation is None:
+            return pd.Series(dtype=float)
+        outer, inner = self._inflation.transform, self._problem.inflation_covariance()
+        return pd.Series(np.sqrt(np.diag(outer @ inner @ outer.T)), self.inflation_params.index)
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:
@@ -150,7 +163,7 @@ class Inference:
     def df_modelwc(self) -> int:
         """The number of estimated parameters, variances included."""
         fits = self._problem
-        return fits.X.shape[1] + fits.n_variance_parameters + fits.has_scale
+        return fits.X.shape[1] + fits.n_variance_parameters + fits.n_nuisance + fits.has_scale
 
     @property
     def df_resid(self) -> int:
@@ -199,12 +212,13 @@ class Inference:
             lines.append(f"{kind} {self.llf:.2f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
         if details := self._problem.full.details:
             lines.append(", ".join(f"{name} = {value:.4g}" for name, value in details.items()))
-        limits = self.conf_int(alpha)
-        fixed = pd.DataFrame({"coef": self.params, "std err": self.bse, "z": self.tvalues})
-        fixed["P>|z|"] = self.pvalues
-        fixed[f"[{alpha / 2:g}"], fixed[f"{1 - alpha / 2:g}]"] = limits[0], limits[1]
+        fixed = _wald(self.params, self.bse, alpha)
         lines += ["", "Random effects", _table(self._components())]
         lines += ["", "Fixed effects", _table(fixed) if len(fixed) else "none"]
+        if self._inflation is not None:
+            inflation = _wald(self.inflation_params, self.inflation_bse, alpha)
+            lines += ["", "Zero inflation (logit)", _table(inflation)]
+        lines += [f"\n{text}" for text in self._problem.full.remarks]
         remarks = [
             (self.singular, "The fit is singular: a variance is zero or a correlation is perfect."),
             (not self.converged, "The fit did not converge."),
@@ -228,6 +242,16 @@ class Inference:
             rows["Residual", ""] = {"SD": self.residual_sd, "correlations": ""}
         table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows))
         return table if table["correlations"].any() else table[["SD"]]
+
+
+def _wald(estimates: pd.Series, errors: pd.Series, alpha: float) -> pd.DataFrame:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha={alpha!r} is not between 0 and 1. Use 0.05 for 95% intervals.")
+    z, margin = estimates / errors, -special.ndtri(alpha / 2) * errors
+    table = pd.DataFrame({"coef": estimates, "std err": errors, "z": z})
+    table["P>|z|"] = 2 * special.ndtr(-abs(z))
+    table[f"[{alpha / 2:g}"], table[f"{1 - alpha / 2:g}]"] = estimates - margin, estimates + margin
+    return table
 
 
 def _table(frame: pd.DataFrame) -> str:

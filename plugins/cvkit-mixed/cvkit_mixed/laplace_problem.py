@@ -1,28 +1,62 @@
 """The generalised linear mixed model, by the Laplace approximation."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
+from scipy import special
 
 from cvkit import Folds, kit
-from cvkit.kit import Array
+from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.expansion import Expansion, TouchedGroups
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.laplace import LaplaceObjective, Modes
-from cvkit_mixed.engine.objective import BATCH_CELLS, hessian_at, positive_inverse
+from cvkit_mixed.engine.links import Likelihood
+from cvkit_mixed.engine.objective import BATCH_CELLS, LIFT, hessian_at, positive_inverse
 from cvkit_mixed.engine.pooled import touched_levels
 from cvkit_mixed.engine.search import CERTIFIED, lifted, search, tolerance_for
 from cvkit_mixed.engine.stacks import diagonals, inverse_of
+from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.generalised_problem import GeneralisedProblem
 from cvkit_mixed.problems import Fits, FullFit, subset, training_rows
 
 _MANY_GROUPS = 500
+_NEGLIGIBLE = 1e-6  # a probability, or a dispersion in its own unit, that is zero for any purpose
 
 
 class LaplaceProblem(GeneralisedProblem):
-    """Coefficients and covariance parameters are found together."""
+    """All parameters are found together. ``inflation`` must be standardised."""
 
     has_scale = False
+
+    def __init__(
+        self,
+        basis: Basis,
+        groupings: Sequence[Grouping],
+        responses: Responses,
+        family: MixedFamily,
+        inflation: Array | None = None,
+    ) -> None:
+        super().__init__(basis, groupings, responses, family)
+        # A negative binomial dispersion of 1 / mean doubles the Poisson variance.
+        unit = 1 / responses.y.mean() if family.is_count else 1e-4
+        self.rows = replace(self.rows, inflation=inflation, unit=unit)
+        self.inflation, self.n_nuisance = inflation, self.rows.n_nuisance
+        self._first = self.design.n_parameters + self.n_nuisance  # the coefficients' first place
+        self._nuisance = slice(self.design.n_parameters, self._first)
+
+    def dispersion(self, fits: Fits) -> Array:
+        if not self.rows.has_dispersion:
+            return fits.scale
+        return self.rows.dispersion(fits.parameters[:, self._nuisance])
+
+    def inflation_coefficients(self, fits: Fits) -> Array:
+        return self.rows.inflation_coefficients(fits.parameters[:, self._nuisance])
+
+    def _full_likelihood(self, eta: Array) -> Likelihood:
+        return self.rows.given(self.full.fits.parameters[:, self._nuisance])(eta, self.rows.y)
 
     @cached_property
     def _optimum(self) -> tuple[Minima, Modes, Array]:
@@ -35,14 +69,15 @@ class LaplaceProblem(GeneralisedProblem):
     def _hessian(self, parameters: Array, central: bool) -> Array:
         _, modes, information = self._optimum
         errors = 1 / np.sqrt(np.maximum(information.diagonal(), 1))
-        steps = 1e-3 * np.concatenate([1 / np.sqrt(self.design.levels), errors])
+        counts = np.append(self.design.levels, [self.n] * self.n_nuisance)
+        steps = 1e-3 * np.concatenate([1 / np.sqrt(counts), errors])
         objective = LaplaceObjective(self.design, self.rows, self.weights, modes.spherical)
         return hessian_at(objective, parameters, steps, central)
 
     def _fits(self, minima: Minima, modes: Modes, converged: Array) -> Fits:
         effects = modes.effects
         converged = converged & np.isfinite(effects).all(axis=(1, 2))
-        coefficients = minima.parameters[:, self.design.n_parameters :]
+        coefficients = minima.parameters[:, self._first :]
         return Fits(coefficients, minima.parameters, np.ones(len(effects)), converged, effects.copy)
 
     def fit(self) -> FullFit:
@@ -53,32 +88,70 @@ class LaplaceProblem(GeneralisedProblem):
                 "Check the size of the response, the weights and the offset."
             )
         repeats = self.responses.weights / self.responses.trials
-        log_likelihood = repeats @ self.family.log_constant(self.responses) - minima.deviance[0] / 2
+        deviance = minima.deviance - self.rows.penalty(minima.parameters[:, self._nuisance])
+        log_likelihood = repeats @ self.family.log_constant(self.responses) - deviance[0] / 2
         values, vectors = np.linalg.eigh(information)
         conditional = vectors / np.maximum(values, 1e-16) @ vectors.T
         fits = self._fits(minima, modes, minima.converged)
-        return FullFit(fits, conditional, log_likelihood, unimodal=minima.unimodal[0])
+        details = {"dispersion": self.dispersion(fits)[0]} if self.rows.has_dispersion else {}
+        unimodal, remarks = minima.unimodal[0], self._boundaries(fits)
+        return FullFit(fits, conditional, log_likelihood, details, unimodal, remarks)
+
+    def _boundaries(self, fits: Fits) -> list[str]:
+        remarks = []
+        if self.rows.has_dispersion and self.dispersion(fits)[0] < _NEGLIGIBLE * self.rows.unit:
+            meaning = "counts are Poisson" if self.family.is_count else "responses do not vary"
+            remarks.append(
+                f"The dispersion is at its boundary of zero: given the random effects, {meaning}."
+            )
+        if self.inflation is not None:
+            logits = self.inflation @ self.inflation_coefficients(fits)[0]
+            if (logits < special.logit(_NEGLIGIBLE)).all():
+                remarks.append("The zero inflation is at its boundary: there are no extra zeros.")
+            elif count := np.count_nonzero(abs(logits) > -special.logit(_NEGLIGIBLE)):
+                remarks.append(
+                    f"The zero inflation is at its boundary in {kit.counted(count, 'row')}, where "
+                    "the probability of an extra zero is 0 or 1."
+                )
+        return remarks
+
+    @cached_property
+    def _information(self) -> Array:
+        return self._hessian(self.full.fits.parameters[0], central=True) / 2
+
+    def _block_covariance(self, block: slice) -> Array | None:
+        """That of some parameters, allowing for the others. None if it is not positive definite."""
+        own = np.arange(len(self._information))[block]
+        others = np.delete(np.arange(len(self._information)), own)
+        mixed = self._information[np.ix_(own, others)]
+        held = np.linalg.pinv(self._information[np.ix_(others, others)], 1e-7, hermitian=True)
+        information = self._information[block, block] - mixed @ held @ mixed.T
+        if not (np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 0).all()):
+            return None
+        return np.linalg.inv(information)
+
+    def inflation_covariance(self) -> Array:
+        slopes = self.rows.inflation_slopes(self.full.fits.parameters[:, self._nuisance])[0]
+        covariance = self._block_covariance(slice(self._first - len(slopes), self._first))
+        return np.outer(slopes, slopes) * (np.nan if covariance is None else covariance)
 
     def covariance(self) -> Array:
         """From the Hessian in all parameters, so it allows for the estimated variances."""
-        hessian = self._hessian(self.full.fits.parameters[0], central=True) / 2
-        k = self.design.n_parameters
-        held = np.linalg.pinv(hessian[:k, :k], rtol=1e-7, hermitian=True)
-        information = hessian[k:, k:] - hessian[k:, :k] @ held @ hessian[:k, k:]
-        if not (np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 0).all()):
-            return self.full.covariance
-        return np.linalg.inv(information)
+        covariance = self._block_covariance(slice(self._first, None))
+        return self.full.covariance if covariance is None else covariance
 
     @cached_property
     def _start(self) -> tuple[Array, Array]:
         parameters = lifted(self.design, self.full.fits.parameters)[0]
+        if self.rows.has_dispersion and abs(parameters[self._nuisance.start]) < LIFT / 10:
+            parameters[self._nuisance.start] = LIFT
         return parameters, self._hessian(parameters, central=False)
 
     @property
     def on_rows(self) -> bool:
-        parameters = self.design.n_parameters + self.X.shape[1]
+        parameters = self._first + self.X.shape[1]
         many = self.design.leader.levels >= max(_MANY_GROUPS, parameters**2)
-        return bool(self.design.others) or not many
+        return bool(self.design.others) or self.inflation is not None or not many
 
     def _is_local(self, folds: Folds) -> bool:
         """Whether each split touches so few groups that `Expansion` is worth trying."""
@@ -102,7 +175,7 @@ class LaplaceProblem(GeneralisedProblem):
 
     def _fit_on_rows(self, folds: Folds) -> Fits:
         (parameters, hessian), information = self._start, self._optimum[2]
-        m, k, objective = len(folds), self.design.n_parameters, self._objective(folds)
+        m, k, objective = len(folds), self._first, self._objective(folds)
         start, every = np.tile(parameters, (m, 1)), np.arange(m)
 
         # Each fold starts from the full Hessian, less the information in the rows it lacks.
@@ -116,7 +189,11 @@ class LaplaceProblem(GeneralisedProblem):
         if not minima.unimodal.all():  # a restarted search has not learned how flat it lies
             covariances = inverse_of(objective.information(objective.latest))
             bounded &= self.is_bounded(abs(diagonals(covariances)).sum(axis=1))
-        return self._fits(minima, objective.latest, minima.converged & bounded)
+        sound = minima.converged & bounded & ~objective.latest.tied
+        if self.inflation is not None and self.inflation.shape[1] > 1:
+            # Where a slope of the inflation runs off, only a fresh fit can say where it stops.
+            sound &= ~objective.nuisance_doubts(minima)
+        return self._fits(minima, objective.latest, sound)
 
     @cached_property
     def _expansion(self) -> Expansion | None:
@@ -159,7 +236,7 @@ class LaplaceProblem(GeneralisedProblem):
             return np.concatenate([each.effects for each in modes])
 
         coefficients, held = (
-            parameters[:, self.design.n_parameters :],
+            parameters[:, self._first :],
             touched.held_effects(parameters),
         )
         return Fits(coefficients, parameters, np.ones(m), converged, effects, held)

@@ -14,11 +14,13 @@ from cvkit.kit import Array
 from cvkit_mixed.estimator import MixedEstimator, per_row
 from cvkit_mixed.families import MixedFamily
 from cvkit_mixed.terms import (
+    Columns,
     FormulaColumns,
     RandomFactor,
     StoredColumns,
     random_factors,
     read_terms,
+    term_columns,
 )
 
 
@@ -33,7 +35,9 @@ class MixedModel(kit.MatrixModel):
     def describe(self, name: str, **fields: Any) -> ModelInfo:
         own: dict[str, Any] = {
             "groups": tuple(factor.name for factor in self.mixed.factors),
-            "n_parameters": len(self.predictors.names) + self.mixed.n_variance_parameters,
+            "n_parameters": len(self.predictors.names)
+            + self.mixed.n_variance_parameters
+            + self.mixed.n_other_parameters,
             "standalone": lambda: replace(self.full, standalone=True),
         } | fields
         describe = partial(super().describe, name, **own)
@@ -93,6 +97,12 @@ class MixedModel(kit.MatrixModel):
                     f"The column {clash.pop()!r} cannot be transformed, because the random "
                     f"effects of {factor.name} use it. Give them a copy of that column."
                 )
+        inflation = self.mixed.inflation
+        if inflation is not None and (clash := set(inflation.reads).intersection(edited)):
+            raise ValueError(
+                f"The column {clash.pop()!r} cannot be transformed, because zero_inflation uses "
+                "it. Give it a copy of that column."
+            )
         if formula is not None and self.specification.formula is not None:
             ours, theirs = kit.parse(self.specification.formula).random, kit.parse(formula).random
             if theirs and set(ours) != set(theirs):
@@ -129,25 +139,33 @@ class Rows(NamedTuple):
     cases: dict[str, Array]
     sources: dict[str, str | None]
     classes: tuple[Any, ...] | None
+    inflation: Columns | None = None
 
     def model(self, estimator: Callable[..., MixedEstimator], **settings: Any) -> MixedModel:
         """The model that an estimator class, with its own settings, makes of these rows."""
         success = None if self.classes is None else self.classes[1]
-        made = estimator(
-            self.cases, self.factors, self.family, sources=self.sources, success=success, **settings
-        )
+        settings |= {"sources": self.sources, "success": success, "inflation": self.inflation}
+        made = estimator(self.cases, self.factors, self.family, **settings)
         return MixedModel(
             kit.Specification(self.predictors, made, self.formula, self.response, self.classes)
         )
 
 
-def read_rows(formula: str, data: Any, family: MixedFamily, **per_row_values: Any) -> Rows:
+def read_rows(
+    formula: str,
+    data: Any,
+    family: MixedFamily,
+    *,
+    zero_inflation: str | None = None,
+    **per_row_values: Any,
+) -> Rows:
     """Evaluate a mixed-model formula, leaving out the rows in which anything is missing.
 
     Args:
         formula: With at least one random-effect term.
         data: A frame.
         family: The response's family.
+        zero_inflation: The right-hand side of the formula of an extra zero's logit.
         **per_row_values: ``weights``, ``offset``, ``exposure``, or any other number per row
             that should follow its row into every fold. Each is None, a column's name or values.
     """
@@ -163,6 +181,7 @@ def read_rows(formula: str, data: Any, family: MixedFamily, **per_row_values: An
             "as in 'y ~ x + (1 | group)'."
         )
     terms, given = read_terms(formula), {k: v for k, v in per_row_values.items() if v is not None}
+    extra_zeros = None if zero_inflation is None else _inflation_formula(zero_inflation, family)
     values = {name: per_row(value, frame, name) for name, value in given.items()}
     complete = np.ones(len(frame), dtype=bool)
     for column in {column for term in terms for column in term.groups}:
@@ -185,17 +204,43 @@ def read_rows(formula: str, data: Any, family: MixedFamily, **per_row_values: An
             kit.Predictors.from_formula(formula, sample),
             random_factors(terms, sample),
         )
-        random = [t.predictors for f in factors for t in f.terms if isinstance(t, FormulaColumns)]
-        for each in (predictors, *random):
+        inflation = None if extra_zeros is None else term_columns(extra_zeros, sample)
+        others = [*(term for factor in factors for term in factor.terms), inflation]
+        for each in (predictors, *(t.predictors for t in others if isinstance(t, FormulaColumns))):
             complete[rows] &= _usable(each, frame.index[rows])
         if complete.sum() == len(rows):
             break
 
     cases = _cases(response, responses[rows], family, {k: v[rows] for k, v in values.items()})
+    if inflation is not None and "trials" in cases:
+        raise ValueError(
+            f"The response {response} is a rate, but zero inflation needs counts. Model the "
+            "counts, and pass exposure= in place of weights=."
+        )
     sources = {name: value if isinstance(value, str) else None for name, value in given.items()}
     if responses.shape[1] == 2:  # the trials of new rows are not their weights
         sources.pop("weights", None)
-    return Rows(formula, response, predictors, factors, family, cases, sources, classes)
+    return Rows(formula, response, predictors, factors, family, cases, sources, classes, inflation)
+
+
+def _inflation_formula(code: Any, family: MixedFamily) -> kit.Formula:
+    advice = "Pass the right-hand side of a formula, such as '1' or 'height'."
+    if not isinstance(code, str):
+        raise TypeError(f"zero_inflation={code!r} is not text. {advice}")
+    if not family.is_count:
+        raise ValueError(
+            f"zero_inflation={code!r} needs a count, and this family is {family.name}. Use "
+            "family='poisson' or 'negative_binomial', or leave it out."
+        )
+    right = code.strip().removeprefix("~")
+    if not right.strip() or len(kit.split(right, "~")) > 1:
+        raise ValueError(f"zero_inflation={code!r} is not a right-hand side. {advice}")
+    formula = kit.parse(f"~ {right}")
+    if formula.random or len(kit.split(right, "|")) > 1:
+        raise ValueError(f"zero_inflation={code!r} cannot have random effects. {advice}")
+    if not (formula.intercept or formula.terms):
+        raise ValueError(f"zero_inflation={code!r} has no columns. For none, pass None. {advice}")
+    return formula
 
 
 def _usable(predictors: kit.Predictors, index: pd.Index) -> Array:
@@ -279,7 +324,9 @@ def _cases(
                 "link. Use offset= to add a term to the linear predictor."
             )
         cases["offset"] = np.log(cases.pop("exposure")) + cases.get("offset", 0)
-    if not family.is_gaussian:
+    if family.name == "Gamma":
+        require(y > 0, response, y, "A Gamma response must be positive.")
+    elif not family.is_gaussian:
         require(y >= 0, response, y, f"A {family.name} response cannot be negative.")
     trials = None
     if y.shape[1] == 2:

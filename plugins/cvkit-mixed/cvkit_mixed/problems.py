@@ -11,6 +11,7 @@ from cvkit import Folds
 from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping, standardiser
+from cvkit_mixed.engine.links import Likelihood
 from cvkit_mixed.engine.objective import BATCH_CELLS
 from cvkit_mixed.engine.search import FEW_LEVELS
 from cvkit_mixed.families import MixedFamily, Responses
@@ -51,6 +52,7 @@ class FullFit(NamedTuple):
         log_likelihood: If the method has one.
         details: Other figures for the summary, by name.
         unimodal: Whether the search found the deviance to have one clear minimum.
+        remarks: Sentences for the summary.
     """
 
     fits: Fits
@@ -58,6 +60,7 @@ class FullFit(NamedTuple):
     log_likelihood: float | None
     details: Mapping[str, float] = {}
     unimodal: bool = False
+    remarks: Sequence[str] = ()
 
 
 class Problem(ABC):
@@ -70,10 +73,15 @@ class Problem(ABC):
         design: The random-effects design.
         has_scale: Whether a residual variance is estimated.
         unit_weight: The weight of a row whose residual variance is `Fits.scale`.
+        inflation: The standardised design of an extra zero's logit, if the model has one.
+        n_nuisance: How many of `Fits.parameters` come next after those of the covariances, and
+            describe a dispersion or an inflation.
     """
 
     has_scale: ClassVar[bool] = True
     unit_weight = 1.0
+    inflation: Array | None = None
+    n_nuisance = 0
 
     def __init__(
         self, basis: Basis, groupings: Sequence[Grouping], responses: Responses, family: MixedFamily
@@ -144,10 +152,27 @@ class Problem(ABC):
         eta = offset + self.X @ fits.coefficients[0] + effects
         residuals = y - eta
         if not self.family.is_gaussian:
-            point = self.family.likelihood(eta, y)
-            weights, residuals = weights * point.weight, point.score / point.weight
+            point = self._full_likelihood(eta[:, None])
+            weight = np.maximum(point.weight[:, 0], 1e-300)
+            weights, residuals = weights * weight, point.score[:, 0] / weight
         both = np.column_stack([residuals, residuals + effects])
         return Influence(self.design, self.X, weights, both)
+
+    def dispersion(self, fits: Fits) -> Array:
+        """That of each training set: for a normal response, the variance of a row of weight one."""
+        return fits.scale * self.unit_weight
+
+    def inflation_coefficients(self, fits: Fits) -> Array:
+        """Each training set's coefficients on `inflation`."""
+        return fits.coefficients[:, :0]
+
+    def inflation_covariance(self) -> Array:
+        """Their covariance in the full fit."""
+        return np.empty((0, 0))
+
+    def _full_likelihood(self, eta: Array) -> Likelihood:
+        """At the full fit's other parameters, for (n, 1) predictors."""
+        return self.family.likelihood(eta, self.responses.y[:, None])
 
     def covariance(self) -> Array:
         """The coefficients' covariance for a summary, if it costs more than `fit` should pay."""

@@ -78,7 +78,7 @@ class MixedSolver(FoldSolver):
             return np.ones(len(folds), dtype=bool)
         counts = problem.n - held.sizes
         unfit = counts <= problem.X.shape[1]
-        matrices = [problem.X]
+        matrices = [problem.X] if problem.inflation is None else [problem.X, problem.inflation]
         for grouping, pairs in zip(problem.design.groupings, lost, strict=True):
             levels = grouping.levels - np.bincount(pairs // grouping.levels, minlength=len(folds))
             unfit |= (levels < 2) | (problem.has_scale & (levels == counts))
@@ -176,9 +176,11 @@ class _Batch:
             elif self._solver.averages and problem.family.needs_variance(kind):
                 variance = self._variance(splits, rows)
             eta += responses.offset
-            return problem.family.predict(
-                kind, eta, variance, responses, scale * problem.unit_weight
-            )
+            dispersion, logit = problem.dispersion(self._fits)[splits], None
+            if problem.inflation is not None:
+                coefficients = problem.inflation_coefficients(self._fits)[splits]
+                logit = np.einsum("...r,...r->...", coefficients, problem.inflation[rows])
+            return problem.family.predict(kind, eta, variance, responses, dispersion, logit)
 
     def _variance(self, splits: Array, rows: Rows) -> Array | None:
         """The variance of the effects that each split does not use for each row, if any."""

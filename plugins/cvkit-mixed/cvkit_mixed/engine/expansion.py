@@ -12,8 +12,9 @@ import numpy as np
 from cvkit import Folds
 from cvkit.kit import Array
 from cvkit_mixed.engine.design import RandomDesign
-from cvkit_mixed.engine.laplace import LaplaceObjective, Observations
+from cvkit_mixed.engine.laplace import LaplaceObjective
 from cvkit_mixed.engine.objective import gradients_at
+from cvkit_mixed.engine.observations import Observations
 from cvkit_mixed.engine.pooled import touched_levels
 
 _SPACING = 0.02  # of the differences, in standard errors
@@ -48,7 +49,7 @@ class Expansion:
             self._third += third.transpose(order) / (6 * _SPACING**2)
 
         # How far one standard error can move a row's predictor, or a covariance parameter.
-        own = objective.design.n_parameters
+        own = objective.design.n_parameters + objective.rows.n_nuisance
         on_rows = objective.rows.X @ from_errors[:, own:].T
         self._reach = max((on_rows**2).sum(axis=1).max(), 4 * (from_errors[:, :own] ** 2).sum())
 

@@ -1,7 +1,8 @@
 """The Laplace approximation to the deviance of a generalised linear mixed model.
 
 It is ``-2 loglik(eta) + |u|^2 + log det M`` at the modes ``u``, where ``eta = offset + X beta +
-Z L u`` and ``M`` holds the expected curvatures there. Parameters are those of ``L``, then ``beta``.
+Z L u`` and ``M`` holds the curvatures there. Parameters are those of ``L``, then the nuisance
+parameters of `Observations`, then ``beta``.
 """
 
 from typing import NamedTuple
@@ -9,86 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.kit import Array
-from cvkit_mixed.engine.bfgs import Start, descend
+from cvkit_mixed.engine.bfgs import Minima, Start, descend
 from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.dispersed import Slopes
 from cvkit_mixed.engine.linear import CrossProducts, eliminate, weighted_grams
-from cvkit_mixed.engine.links import Likelihood, PoissonLog
-from cvkit_mixed.engine.objective import Evaluate, Objective, Profiled, positive_inverse
-from cvkit_mixed.engine.stacks import inverse_of
+from cvkit_mixed.engine.links import Likelihood
+from cvkit_mixed.engine.objective import LIFT, Evaluate, Objective, Profiled, positive_inverse
+from cvkit_mixed.engine.observations import (
+    MOST_STEPS,
+    SAFE_STEP,
+    Observations,
+    fit_glm,
+    largest,
+    total,
+)
+from cvkit_mixed.engine.rival_modes import RivalModes
+from cvkit_mixed.engine.stacks import diagonals, solve_each
 from cvkit_mixed.engine.system import System, factorise
 
-_MOST_STEPS = 100
+_VAGUE = 0.5  # with this standard error, a dispersion or an inflation may have several optima
 _ROUGH = 0.05  # standard errors: near enough for a start
 _SLOW_STEPS = 6  # a good start needs fewer
-_SAFE_STEP = 1.0  # a Newton step that moves no linear predictor further than this descends
-
-
-class Observations(NamedTuple):
-    """The fixed part of a generalised model. ``y`` and ``offset`` are (n, 1)."""
-
-    X: Array
-    y: Array
-    offset: Array | None
-    likelihood: type[Likelihood]
-
-    def predictor(self, coefficients: Array) -> Array:
-        """``offset + X beta``, (n, m)."""
-        eta = self.X @ coefficients.T
-        return eta if self.offset is None else eta + self.offset
-
-    def saturated(self) -> Array:
-        """Linear predictors that nearly reproduce the responses, (n, 1)."""
-        mean = self.y + 0.1 if self.likelihood is PoissonLog else (self.y + 0.5) / 2
-        return self.likelihood.link(mean)
-
-    def take(self, rows: Array) -> "Observations":
-        """Some of the rows."""
-        offset = None if self.offset is None else self.offset[rows]
-        return Observations(self.X[rows], self.y[rows], offset, self.likelihood)
-
-
-def _total(weights: Array, values: Array) -> Array:
-    return np.einsum("nm,nm->m", weights, values)
-
-
-def _largest(change: Array, used: Array) -> float:
-    """The largest change in a training row's predictor, ignoring training sets that failed."""
-    moved = change * used
-    return max(np.fmax.reduce(moved, axis=None), -np.fmin.reduce(moved, axis=None))
-
-
-def fit_glm(rows: Observations, weights: Array, start: Array | None = None) -> Array:
-    """The coefficients without random effects, (m, p), for (n, m) weights."""
-    X, y, m = rows.X, rows.y, weights.shape[1]
-    if start is None:
-        eta = rows.saturated()
-        working = weights * rows.likelihood(eta).weight
-        target = eta if rows.offset is None else eta - rows.offset
-        start = _solve(weighted_grams(X, working), (working * target).T @ X)
-    coefficients = np.broadcast_to(start, (m, X.shape[1])).copy()
-    used = weights > 0
-    with np.errstate(all="ignore"):
-        for _ in range(_MOST_STEPS):
-            point = rows.likelihood(rows.predictor(coefficients), y)
-            score = (weights * point.score).T @ X
-            step = np.nan_to_num(_solve(weighted_grams(X, weights * point.curvature), score))
-            if _largest(X @ step.T, used) > _SAFE_STEP:
-                before = _total(weights, point.log_likelihood)
-                for _ in range(40):
-                    trial = rows.likelihood(rows.predictor(coefficients + step), y)
-                    if not (
-                        worse := ~(_total(weights, trial.log_likelihood) >= before - 1e-9)
-                    ).any():
-                        break
-                    step[worse] /= 2
-            coefficients += step
-            if np.einsum("mp,mp->m", step, score).max() < 1e-9:
-                break
-    return coefficients
-
-
-def _solve(matrices: Array, vectors: Array) -> Array:
-    return np.einsum("mij,mj->mi", inverse_of(matrices), vectors)
 
 
 class Modes(NamedTuple):
@@ -101,6 +43,7 @@ class Modes(NamedTuple):
         system: ``M`` with the observed curvatures there.
         score: The weighted scores there.
         curvature: The weighted curvatures there.
+        tied: (m,): whether some level has another mode that is nearly as high.
     """
 
     spherical: Array
@@ -109,6 +52,7 @@ class Modes(NamedTuple):
     system: System
     score: Array
     curvature: Array
+    tied: Array
 
     @property
     def effects(self) -> Array:
@@ -138,15 +82,16 @@ class LaplaceObjective(Objective):
     ) -> None:
         self.design, self.rows, self.m = design, rows, weights.shape[1]
         self._all_weights = weights
+        self._nuisance = slice(design.n_parameters, design.n_parameters + rows.n_nuisance)
         self._folds = np.arange(0)
         self._spherical = np.zeros((self.m, 1, design.size))
         if spherical is not None:
             self._spherical[...] = spherical
 
-    @property
-    def typical_weight(self) -> float:  # type: ignore[override]
-        weights = self._all_weights
-        information = weights * self.rows.likelihood(self.rows.saturated()).weight
+    def typical_weight(self, parameters: Array) -> float:
+        rows, weights = self.rows, self._all_weights
+        typical = np.median(abs(parameters[:, self._nuisance]), axis=0, keepdims=True)
+        information = weights * rows.counted(typical)(rows.saturated(), rows.y).weight
         return float(information.sum() / np.count_nonzero(weights))
 
     def _select(self, folds: Array) -> None:
@@ -154,48 +99,72 @@ class LaplaceObjective(Objective):
             self._folds, self._weights = folds, self._all_weights.take(folds, axis=1)
             self._used = self._weights > 0
             self._y = self.rows.y.repeat(len(folds), axis=1)  # numpy broadcasts short rows slowly
+            if self.rows.inflation is not None:
+                self._rivals = RivalModes(self.design, self.rows, self._weights)
 
     def modes(self, parameters: Array, folds: Array, tolerance: float = 1e-4) -> Modes:
         """Take Newton steps until the last moves no linear predictor by more than ``tolerance``."""
         self._select(folds)
         design, weights = self.design, self._weights
         roots, spherical = design.roots(parameters), self._spherical[folds]
-        eta = self.rows.predictor(parameters[:, design.n_parameters :])
+        nuisance, tied = parameters[:, self._nuisance], np.zeros(len(folds), dtype=bool)
+        self._likelihood = self.rows.given(nuisance)
+        eta = self.rows.predictor(parameters[:, self._nuisance.stop :])
         eta += design.on_rows(design.scale(roots, spherical))
-        for count in range(_MOST_STEPS):
+        for count in range(MOST_STEPS):
             if count == _SLOW_STEPS:
-                self._restart(roots, eta, spherical)
-            point = self.rows.likelihood(eta, self._y)
+                self._restart(roots, nuisance, eta, spherical)
+            point = self._likelihood(eta, self._y)
             score, curvature = weights * point.score, weights * point.curvature
-            system = factorise(design, design.products(curvature), roots)
-            step = system.solve(system.to_spherical(design.totals(score)) - spherical)
-            change = design.on_rows(system.to_effects(step))
-            size = _largest(change, self._used)
-            if size > _SAFE_STEP:
+            system, step, change = self._newton(roots, spherical, score, curvature)
+            unsafe = np.zeros(len(folds), dtype=bool)
+            if not point.concave:  # far from a mode, negative curvatures can turn a step uphill
+                far = abs(change * self._used).max(axis=0) > SAFE_STEP / 2
+                unsafe = (far | np.isnan(system.log_determinant)) & np.isfinite(score).all(axis=0)
+            if unsafe.any():
+                positive = np.where(unsafe, np.maximum(curvature, 0), curvature)
+                _, step, change = self._newton(roots, spherical, score, positive)
+            size = largest(change, self._used)
+            if size > SAFE_STEP:
                 self._shorten(point, eta, spherical, step, change)
             spherical = spherical + step
             # A first step is as large as the parameters' own, and its error would mislead BFGS.
-            if not size > tolerance * (1 if count else 1e-3):
+            if size > tolerance * (1 if count else 1e-3):
+                eta = eta + change
+                continue
+            if point.concave:
                 break
             eta = eta + change
+            moved, tied = self._rivals.move(roots, nuisance, eta, spherical)
+            if not (moved | unsafe).any():
+                break
         else:
-            spherical[abs(change * self._used).max(axis=0) > tolerance] = np.nan
+            spherical[unsafe | (abs(change * self._used).max(axis=0) > tolerance)] = np.nan
         settled = np.isfinite(spherical).all(axis=(1, 2))
         self._spherical[folds[settled]] = spherical[settled]
-        return Modes(spherical, change, point, system, score, curvature)
+        return Modes(spherical, change, point, system, score, curvature, tied)
+
+    def _newton(
+        self, roots: list[Array], spherical: Array, score: Array, curvature: Array
+    ) -> tuple[System, Array, Array]:
+        """``M``, the step in ``u``, and what that adds to the linear predictor."""
+        design = self.design
+        system = factorise(design, design.products(curvature), roots)
+        step = system.solve(system.to_spherical(design.totals(score)) - spherical)
+        return system, step, design.on_rows(system.to_effects(step))
 
     def _penalised(self, point: Likelihood, spherical: Array) -> Array:
         """``loglik(eta) - |u|^2 / 2``, which the modes maximise."""
-        return _total(self._weights, point.log_likelihood) - (spherical**2).sum(axis=(1, 2)) / 2
+        return total(self._weights, point.log_likelihood) - (spherical**2).sum(axis=(1, 2)) / 2
 
-    def _restart(self, roots: list[Array], eta: Array, spherical: Array) -> None:
+    def _restart(self, roots: list[Array], nuisance: Array, eta: Array, spherical: Array) -> None:
         """Move, in place, to the effects that best fit the responses, where those are better.
 
         From far above a count, Newton's method lowers its linear predictor by only one per step.
         """
-        design, likelihood, target = self.design, self.rows.likelihood, self.rows.saturated()
+        design, likelihood, target = self.design, self._likelihood, self.rows.saturated()
         fixed = eta - design.on_rows(design.scale(roots, spherical))
-        weights = self._weights * likelihood(target).weight
+        weights = self._weights * self.rows.counted(nuisance)(target, self._y).weight
         system = factorise(design, design.products(weights), roots)
         other = system.solve(system.to_spherical(design.totals(weights * (target - fixed))))
         other_eta = fixed + design.on_rows(system.to_effects(other))
@@ -209,9 +178,9 @@ class LaplaceObjective(Objective):
         """Halve, in place, each step that does not raise the penalised likelihood."""
         before = self._penalised(point, spherical)
         for _ in range(40):
-            trial = self.rows.likelihood(eta + change, self._y)
+            trial = self._likelihood(eta + change, self._y)
             worse = self._penalised(trial, spherical + step) < before
-            worse &= abs(change * self._used).max(axis=0) > _SAFE_STEP
+            worse &= abs(change * self._used).max(axis=0) > SAFE_STEP
             if not worse.any():
                 break
             step[worse] /= 2
@@ -227,36 +196,56 @@ class LaplaceObjective(Objective):
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         design, modes = self.design, self.modes(parameters, folds)
         self.latest = modes
-        weight, expected = self._expected(modes)
-        observed, point = modes.system, modes.point
+        observed, point, nuisance = modes.system, modes.point, parameters[:, self._nuisance]
+        laplace = observed if point.observed else self._expected(modes)[1]
 
         # The gradient of log det M in each linear predictor, directly and then through the modes.
-        in_eta = expected.variances()
-        in_eta *= weight
-        in_eta *= point.weight_slope
+        variances = laplace.variances()
+        variances *= self._weights
+        in_eta = variances * point.determinant_slope
         adjoint = observed.solve(observed.to_spherical(design.totals(in_eta)))
         # The last Newton step enters as a correction, which spares a pass over the rows.
         score = modes.score - modes.curvature * modes.change
         deviance = (
-            -2 * _total(self._weights, point.log_likelihood)
-            + _total(in_eta - modes.score - score, modes.change)
+            -2 * total(self._weights, point.log_likelihood)
+            + total(in_eta - modes.score - score, modes.change)
             + (modes.spherical**2).sum(axis=(1, 2))
-            + expected.log_determinant
+            + laplace.log_determinant
+            + self.rows.penalty(nuisance)
         )
-        in_eta -= modes.curvature * design.on_rows(observed.to_effects(adjoint))
+        through_modes = design.on_rows(observed.to_effects(adjoint))
+        in_eta -= modes.curvature * through_modes
         in_eta -= 2 * score
+
+        def in_rows(slopes: Slopes) -> Array:
+            change = modes.change
+            stepped = slopes.log_likelihood + change * (
+                slopes.score - change * slopes.curvature / 2
+            )
+            own = through_modes * slopes.score - 2 * stepped
+            return self._weights * own + variances * slopes.curvature
 
         left = np.hstack([design.totals(in_eta), design.totals(score)])
         through_rows = design.outer(left, np.hstack([modes.spherical, adjoint]))
-        roots = [own + rest for own, rest in zip(expected.gradient(), through_rows, strict=True)]
-        return deviance, np.hstack(
-            [design.parameter_gradient(roots, parameters), in_eta.T @ self.rows.X]
-        )
+        roots = [own + rest for own, rest in zip(laplace.gradient(), through_rows, strict=True)]
+        in_nuisance = self.rows.nuisance_gradient(nuisance, point, in_rows)
+        in_roots = design.parameter_gradient(roots, parameters)
+        return deviance, np.hstack([in_roots, in_nuisance, in_eta.T @ self.rows.X])
+
+    def nuisance_doubts(self, minima: Minima) -> Array:
+        """Whether a dispersion is near zero, or it or the inflation is weakly determined."""
+        own = minima.parameters[:, self._nuisance]
+        errors = np.sqrt(2 * diagonals(minima.inverse)[:, self._nuisance])
+        doubts = ~(errors < _VAGUE).all(axis=1)
+        if self.rows.has_dispersion:
+            doubts |= abs(own[:, 0]) < np.maximum(LIFT / 10, 2 * errors[:, 0])
+        return doubts
 
     def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
         """Quadratic approximations about the modes, and about the fit without random effects."""
         modes, rows = self.modes(parameters, folds, tolerance=np.inf), self.rows
-        glm = rows.likelihood(rows.predictor(fit_glm(rows, self._weights)), self._y)
+        coefficients = fit_glm(rows, self._weights, likelihood=self._likelihood)
+        glm = self._likelihood(rows.predictor(coefficients), self._y)
         effects = self.design.on_rows(modes.effects) - modes.change
         return [self._working_deviance(modes.point, effects), self._working_deviance(glm, 0.0)]
 
@@ -270,7 +259,7 @@ class LaplaceObjective(Objective):
             own = products.take(places)
             system = factorise(design, own.random, design.roots(points))
             reduced = eliminate(system, own)[1]
-            coefficients = _solve(reduced[:, :-1, :-1], reduced[:, -1, :-1])
+            coefficients = solve_each(reduced[:, :-1, :-1], reduced[:, -1, :-1])
             explained = np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
             return system.log_determinant + reduced[:, -1, -1] - explained
 
@@ -293,18 +282,38 @@ class LaplaceObjective(Objective):
         unexplained = X - self.design.matrix @ system.to_effects(spherical)[0].T
         return weighted_grams(unexplained, weight)[0] + spherical[0] @ spherical[0].T
 
+    def _cold_nuisance(self, weights: Array, usual: Array) -> Array:
+        """Starts that share what the GLM leaves unexplained with the random effects.
+
+        The usual start gives a tenth of the zeros to the inflation, and the others half.
+        """
+        rows, count = self.rows, weights.sum(axis=0)
+        dispersion = np.ones(len(count))
+        if rows.has_dispersion:
+            mean = np.exp(rows.predictor(fit_glm(rows, weights)))
+            dispersion = total(weights, (rows.y / mean - 1) ** 2) / count
+            dispersion = np.minimum(np.nan_to_num(dispersion, nan=1) / 2, 1)
+        zeros = ((rows.y == 0).T @ weights + 0.5)[0] / (count + 1)
+        return rows.nuisance_at(dispersion, zeros * np.where(usual, 0.1, 0.5))
+
     def start_at(self, own: Array, folds: Array) -> tuple[Evaluate, Start]:
         weights, k = self._all_weights.take(folds, axis=1), self.design.n_parameters
         fresh = LaplaceObjective(self.design, self.rows, weights)
-        parameters = np.hstack([own, fit_glm(self.rows, weights)])
+        usual, first = (own == self.design.starts[0]).all(axis=1), self._nuisance.stop
+        nuisance = self._cold_nuisance(weights, usual)
+        coefficients = fit_glm(self.rows, weights, likelihood=self.rows.given(nuisance))
+        parameters = np.hstack([own, nuisance, coefficients])
         information = fresh.information(fresh.modes(parameters, np.arange(len(folds))))
         inverse = np.zeros((len(folds), parameters.shape[1], parameters.shape[1]))
-        inverse[:, k:, k:] = positive_inverse(2 * information)
+        inverse[:, first:, first:] = positive_inverse(2 * information)
+        # Each row holds about one unit of information on the dispersion, and less on the inflation.
+        guesses = np.where(np.arange(first - k) < self.rows.has_dispersion, 0.5, 5.0)
+        diagonals(inverse)[:, k:first] = guesses / weights.sum(axis=0)[:, None]
         # A large variance moves the best coefficients far from the GLM's, so they go there first.
-        if (own != self.design.starts[0]).any():
+        if not usual.all():
             parameters = descend(fresh, Start(parameters, inverse), _ROUGH).parameters
             information = fresh.information(fresh.modes(parameters, np.arange(len(folds))))
-            inverse[:, k:, k:] = positive_inverse(2 * information)
+            inverse[:, first:, first:] = positive_inverse(2 * information)
         inverse[:, :k, :k] = super().start_at(own, folds)[1].inverse
         if np.array_equal(folds, np.arange(self.m)):
             self._spherical = fresh._spherical  # so that the modes it finds are at hand later

@@ -17,10 +17,14 @@ class Likelihood(ABC):
 
     Attributes:
         canonical: Whether `curvature` equals `weight`.
+        observed: Whether Laplace's determinant holds `curvature`, and not `weight`.
+        concave: Whether `curvature` is never negative.
         mean: The expected response.
     """
 
     canonical: ClassVar[bool] = True
+    observed: ClassVar[bool] = True
+    concave: ClassVar[bool] = True
     mean: Array
 
     def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
@@ -30,6 +34,11 @@ class Likelihood(ABC):
     @abstractmethod
     def link(mean: Array) -> Array:
         """The linear predictor that gives this mean."""
+
+    @staticmethod
+    def smoothed(y: Array) -> Array:
+        """A mean near the response, whose link is finite."""
+        return (y + 0.5) / 2
 
     @property
     @abstractmethod
@@ -53,12 +62,12 @@ class Likelihood(ABC):
 
     @property
     @abstractmethod
-    def weight_slope(self) -> Array:
-        """The derivative of the logarithm of `weight`."""
+    def determinant_slope(self) -> Array:
+        """The derivative of what Laplace's determinant holds."""
 
 
-class PoissonLog(Likelihood):
-    """Counts, with the log link."""
+class LogLink(Likelihood):
+    """Any family with the log link."""
 
     def __init__(self, eta: Array, y: Array | float = 0.0) -> None:
         super().__init__(eta, y)
@@ -67,6 +76,14 @@ class PoissonLog(Likelihood):
     @staticmethod
     def link(mean: Array) -> Array:
         return np.log(mean)
+
+    @staticmethod
+    def smoothed(y: Array) -> Array:
+        return y + 0.1
+
+
+class PoissonLog(LogLink):
+    """Counts, with the log link."""
 
     @property
     def log_likelihood(self) -> Array:
@@ -77,8 +94,8 @@ class PoissonLog(Likelihood):
         return self.mean
 
     @property
-    def weight_slope(self) -> Array:
-        return np.ones(1)
+    def determinant_slope(self) -> Array:
+        return self.mean
 
 
 class Logit(Likelihood):
@@ -97,19 +114,19 @@ class Logit(Likelihood):
     def log_likelihood(self) -> Array:
         return np.log(self.mean) + (self.y - 1) * self.eta
 
-    @property
+    @cached_property
     def weight(self) -> Array:
         return self._odds_against * self.mean * self.mean
 
     @property
-    def weight_slope(self) -> Array:
-        return 1 - 2 * self.mean
+    def determinant_slope(self) -> Array:
+        return self.weight * (1 - 2 * self.mean)
 
 
 class _Threshold(Likelihood):
     """Proportions whose link is the quantile function of a distribution with density ``f``."""
 
-    canonical = False
+    canonical, observed = False, False
     _log_success: Array
     _log_failure: Array
     _log_density: Array
@@ -140,9 +157,9 @@ class _Threshold(Likelihood):
         return up * down
 
     @property
-    def weight_slope(self) -> Array:
+    def determinant_slope(self) -> Array:
         up, down = self._hazards
-        return 2 * self._density_slope - up + down
+        return up * down * (2 * self._density_slope - up + down)
 
 
 class Probit(_Threshold):

@@ -8,10 +8,11 @@ import numpy as np
 
 from cvkit import kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.bfgs import Start
+from cvkit_mixed.engine.bfgs import Minima, Start
 from cvkit_mixed.engine.design import RandomDesign
 
 BATCH_CELLS = 2**17  # arrays of this size stay in the cache
+LIFT = 0.2  # far enough from zero for the gradient to tell which way a variance should go
 
 Evaluate: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 Profiled: TypeAlias = Callable[[Array, Array], Array]
@@ -22,19 +23,25 @@ class Objective(ABC):
 
     Attributes:
         widest: The standard deviation beyond which the deviance tends to have several minima.
-        typical_weight: The information that an average row holds on its linear predictor.
         has_exact_profile: Whether `profiles` gives the deviance itself.
     """
 
     design: RandomDesign
     m: int
     widest = np.inf
-    typical_weight = 1.0
     has_exact_profile = True
 
     @abstractmethod
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         """The deviance and gradient of some training sets; NaN where it cannot be evaluated."""
+
+    def typical_weight(self, parameters: Array) -> float:
+        """The information that an average row holds on its linear predictor."""
+        return 1.0
+
+    def nuisance_doubts(self, minima: Minima) -> Array:
+        """Whether parameters besides the covariances may have a better minimum elsewhere."""
+        return np.zeros(len(minima.parameters), dtype=bool)
 
     def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
         """The deviance alone, with the best coefficients for each covariance.

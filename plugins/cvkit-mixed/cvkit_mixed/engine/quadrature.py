@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from cvkit.kit import Array
-from cvkit_mixed.engine.links import Likelihood, Logit, PoissonLog, Probit
+from cvkit_mixed.engine.links import Likelihood, Logit, LogLink, Probit
+from cvkit_mixed.engine.observations import AtPredictor
 
 _DIGITS = 23.0  # minus the logarithm of the error allowed
 _REACH = np.sqrt(2 * _DIGITS)  # where a standard normal density has fallen that far
@@ -17,8 +18,8 @@ _WIDE = 4.0  # past this standard deviation, the link's own distribution is the 
 
 def average_mean(likelihood: type[Likelihood], eta: Array, variance: Array) -> Array:
     """The expected mean at ``eta`` plus a normal effect. ``variance`` broadcasts to ``eta``."""
-    if likelihood is PoissonLog:
-        return PoissonLog(eta + variance / 2).mean
+    if issubclass(likelihood, LogLink):
+        return likelihood(eta + variance / 2).mean
     if likelihood is Probit:
         return special.ndtr(eta / np.sqrt(1 + variance))
     deviation = np.sqrt(variance)
@@ -68,7 +69,7 @@ def _over_threshold(likelihood: type[Likelihood], eta: Array, deviation: Array) 
 
 
 def log_marginal_likelihood(
-    likelihood: type[Likelihood], eta: Array, variance: Array, y: Array, trials: Array
+    likelihood: AtPredictor, eta: Array, variance: Array, y: Array, trials: Array
 ) -> Array:
     """``log E exp(trials * log_likelihood)``, for arrays of one shape.
 

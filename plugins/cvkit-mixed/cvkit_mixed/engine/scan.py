@@ -39,7 +39,7 @@ class Scan(NamedTuple):
     def of(cls, objective: Objective, parameters: Array, folds: Array) -> "Scan":
         """Through the given parameters of some training sets."""
         design = objective.design
-        points, positions = _grid_through(design, parameters, objective.typical_weight)
+        points, positions = _grid_through(design, parameters, objective.typical_weight(parameters))
         flat = points.reshape(-1, parameters.shape[1])
         places = np.arange(len(folds)).repeat(len(flat) // len(folds))
         parts = list(kit.blocks(len(flat), design.footprint, 4 * BATCH_CELLS))

@@ -6,7 +6,7 @@ from cvkit import kit
 from cvkit.kit import Array
 from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.design import RandomDesign
-from cvkit_mixed.engine.objective import BATCH_CELLS, Objective
+from cvkit_mixed.engine.objective import BATCH_CELLS, LIFT, Objective
 from cvkit_mixed.engine.scan import Scan
 from cvkit_mixed.engine.stacks import diagonals
 
@@ -14,7 +14,6 @@ FEW_LEVELS = 50  # with fewer, chance alone can give a deviance several minima
 CERTIFIED = 1e-4  # the largest score at a returned point, in standard errors
 _ROUNDED = 1e-3  # the same, where a second descent shows that rounding allows no better
 _BROAD = 0.3  # a valley with this standard error could hold two minima between points of a scan
-_LIFT = 0.2  # far enough from zero for the gradient to tell which way a variance should go
 
 
 def search(
@@ -47,7 +46,7 @@ def search(
             _search_widely(objective, best, folds, design.starts[start is None :])
         # Below a diagonal entry near zero, the root can turn without changing the covariance.
         # Searches stall in that valley, so they are tried again from another point on it.
-        small = abs(best.parameters[:, : design.n_parameters]) < _LIFT
+        small = abs(best.parameters[:, : design.n_parameters]) < LIFT
         if len(folds := np.flatnonzero((small & design.has_entries_below).any(axis=1))):
             _try_from(objective, best, design.shaken(best.parameters[folds]), folds)
         _certify(objective, best)
@@ -110,8 +109,8 @@ def lifted(design: RandomDesign, parameters: Array) -> Array:
     """Parameters moved off any zero standard deviation, where the gradient always vanishes."""
     parameters = parameters.copy()
     own = parameters[:, : design.n_parameters]
-    low = design.is_diagonal & (abs(own) < _LIFT)
-    own[low] = np.copysign(_LIFT, own[low])
+    low = design.is_diagonal & (abs(own) < LIFT)
+    own[low] = np.copysign(LIFT, own[low])
     return parameters
 
 
@@ -126,7 +125,7 @@ def _is_doubtful(objective: Objective, minima: Minima) -> Array:
     major = ~few | (design.leader.levels < FEW_LEVELS)
     weak |= design.is_diagonal & major & (abs(own) > 1) & (errors > _BROAD)
     wide = abs(design.entries(own)) > objective.widest * (2 - few)
-    doubtful = ~minima.converged | (weak | wide).any(axis=1)
+    doubtful = ~minima.converged | (weak | wide).any(axis=1) | objective.nuisance_doubts(minima)
 
     # A vanished variance is a minimum only if the deviance rises away from it.
     vanished = design.is_diagonal & (abs(own) < 1e-3)

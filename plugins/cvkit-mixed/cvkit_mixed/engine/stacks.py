@@ -19,6 +19,11 @@ def inverse_of(matrices: Array) -> Array:
         return np.linalg.inv(np.where(singular[..., None, None], np.nan, matrices))
 
 
+def solve_each(matrices: Array, vectors: Array) -> Array:
+    """Solve each matrix of a stack for its own vector."""
+    return np.einsum("mij,mj->mi", inverse_of(matrices), vectors)
+
+
 def diagonals(matrices: Array) -> Array:
     """A writable view of each matrix's diagonal."""
     return np.einsum("...ii->...i", matrices)
