@@ -1,4 +1,4 @@
-"""Mixed models: cross-validation and single fits, beside the glmm package and MASS::glmmPQL."""
+"""Mixed models: cross-validation and single fits, beside the glmm package, glmmTMB and MASS."""
 
 from collections.abc import Callable
 from functools import partial
@@ -73,6 +73,11 @@ RATINGS = Model(
 )
 ALL_RATINGS = Model(
     partial(dataset, "lme4", "InstEval"), "y ~ service", {"s": None, "d": None, "dept": None}
+)
+PUPILS = Model(
+    lambda: dataset("mlmRev", "star").dropna(subset=["math", "read"]),
+    "math ~ read",
+    {"id": None, "tch": None},
 )
 MANY = Model(many_clusters, "y ~ x + z + w", {"cluster": None})
 
@@ -184,15 +189,41 @@ def pql(single: bool) -> Race:
     return Race(fit, "MASS::glmmPQL", lambda _: mean_of_twenty, read=lambda _: fixed_part)
 
 
+GLMM_TMB = """
+    library(glmmTMB)
+    function(train, test) {
+        fit <- glmmTMB(%s, train, nbinom2, se = FALSE)
+        x <- model.matrix(~ lbase * trt + lage + V4, test)
+        effects <- ranef(fit, condVar = FALSE)$cond$subject[as.character(test$subject), 1]
+        exp(drop(x %%*%% fixef(fit)$cond) + ifelse(is.na(effects), 0, effects))
+    }
+"""
+
+
+def seizures() -> Race:
+    data, formula = dataset("MASS", "epil"), "y ~ lbase * trt + lage + V4 + (1 | subject)"
+    ours = partial(cvkit.cv, glmm(formula, data, "negative_binomial"), seed=1, progress=False)
+    zeroed = ours(new_groups="zero")
+    loop = r_loop(zeroed, data, GLMM_TMB % formula)
+    return Race(ours, "glmmTMB loop", lambda _: loop, read=lambda _: zeroed.predictions)
+
+
 def _race(name: str, target: float | None, model: Model, **options: Any) -> None:
     workload(name, target)(partial(cross_validation, model, **options))
 
 
 _race("LMM, MathAchieve, leave one school out", 5, SCHOOLS, clusters="School")
-_race("LMM, MathAchieve, 10-fold by cases", 1, SCHOOLS)
+_race("LMM, MathAchieve, 10-fold by cases", 3, SCHOOLS)
+_race(
+    "LMM without slopes, MathAchieve, 10-fold by cases",
+    5,
+    SCHOOLS._replace(groups={"School": None}),
+)
 _race("Logistic GLMM, Contraception, leave one district out", 5, DISTRICTS, clusters="district")
 _race("Crossed logistic GLMM, VerbAgg, 10-fold", 3, ITEMS)
-_race("Crossed LMM, InstEval's first 20,000 rows, 10-fold", 1, RATINGS)
+_race("Crossed LMM, InstEval's first 20,000 rows, 10-fold", 2, RATINGS)
+_race("Crossed LMM, star, 10-fold", 2, PUPILS)
+workload("Negative-binomial GLMM, epil, 10-fold", 20)(seizures)
 workload("PQL, Contraception, leave one district out", 100)(partial(pql, single=False))
 
 for name, each in [
@@ -206,7 +237,7 @@ workload("One fit: PQL, Contraception")(partial(pql, single=True))
 
 _race("LMM, MathAchieve, leave one case out", None, SCHOOLS, some=100, k="loo")
 _race("Logistic GLMM, Contraception, leave one case out", None, DISTRICTS, some=50, k="loo")
-_race("Three crossed factors, all of InstEval, 10-fold", None, ALL_RATINGS, some=2)
+_race("Three crossed factors, all of InstEval, 10-fold", 2, ALL_RATINGS, some=2)
 for name, each in [
     ("LMM", MANY),
     ("LMM with slopes", MANY._replace(groups={"cluster": "x"})),

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -176,18 +175,6 @@ def test_dense_and_sparse_products_agree(frame, structure, monkeypatch):
         monkeypatch.setattr(coupling, "_FLOPS_PER_PAIR", 0)
         fits.append(lmm(f"y ~ x + {structure}", frame.assign(a=frame.g // 3, h=frame.h // 3)))
     assert fits[0].llf == pytest.approx(fits[1].llf, abs=1e-7)
-
-
-def test_too_many_crossed_levels_are_refused_before_allocating():
-    rows = np.arange(24_000)
-    frame = pd.DataFrame({"a": rows // 4, "b": (rows + 2) // 4 % 6000, "y": np.sin(rows)})
-    tracemalloc.start()
-    with pytest.raises(ValueError, match=r"6,000 random effects.*5,000"):
-        lmm("y ~ (1 | a) + (1 | b)", frame)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20e6
-    assert lmm("y ~ (1 | a/b)", frame).converged  # nesting has no such limit
 
 
 def test_the_entry_point_is_light():

@@ -30,13 +30,17 @@ def transform(matrix: Array, vectors: Array) -> Array:
     return matrix[:, None] * vectors if matrix.shape[1] == 1 else matrix[:, None] @ vectors
 
 
-def congruence(matrix: Array, blocks: Array) -> Array:
-    """``matrix @ block @ matrix.T``. Blocks that all training sets share may be (1, q, q, G)."""
-    m, q, _ = matrix.shape
-    if q == 1:
-        return matrix[..., None] ** 2 * blocks
-    kronecker = (matrix[:, :, None, :, None] * matrix[:, None, :, None, :]).reshape(m, q * q, -1)
-    return (kronecker @ blocks.reshape(len(blocks), q * q, -1)).reshape(m, q, q, -1)
+def congruence(left: Array, blocks: Array, right: Array | None = None) -> Array:
+    """``left @ block @ right.T``, where ``right`` is by default ``left``.
+
+    Blocks that all training sets share may be (1, q, r, G).
+    """
+    right = left if right is None else right
+    (m, q, _), r = left.shape, right.shape[1]
+    if q == r == 1:
+        return (left * right)[..., None] * blocks
+    kronecker = (left[:, :, None, :, None] * right[:, None, :, None, :]).reshape(m, q * r, -1)
+    return (kronecker @ blocks.reshape(len(blocks), q * r, -1)).reshape(m, q, r, -1)
 
 
 def invert(blocks: Array) -> Array:

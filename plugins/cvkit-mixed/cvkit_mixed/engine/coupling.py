@@ -10,7 +10,6 @@ from cvkit.kit import Array, blocks
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.stacks import diagonals
 
-MOST_CROSSED_EFFECTS = 5_000
 _MOST_PAIRS = 2**24
 _FLOPS_PER_PAIR = 150  # what BLAS does in the time of one indexed product
 
@@ -40,14 +39,6 @@ def pack_remainder(leader: Grouping, others: Sequence[Grouping]) -> tuple[list[A
         starts[each] = end if sizes[each] <= room else end + room
         end = starts[each] + sizes[each]
     bins = int(-(-end // bin_size))
-    if bins * bin_size**2 > MOST_CROSSED_EFFECTS**2:
-        raise ValueError(
-            f"The factors besides {leader.name} ({', '.join(each.name for each in others)}) have "
-            f"{total:,} random effects, up to {sizes.max():,} of them crossed with each other. "
-            f"They are solved as dense blocks, within the memory of one block of "
-            f"{MOST_CROSSED_EFFECTS:,}. Drop a random slope or a factor, merge rare levels, or "
-            "fit a subset of the levels."
-        )
 
     order = np.argsort(component, kind="stable")
     before = np.empty_like(widths)
@@ -68,6 +59,8 @@ class Coupling:
         level: Each entry's leading level, in rising order.
         slot: Each entry's slot.
         cells: The places in the bins where ``Z2' W Z2`` is not zero.
+        n_pairs: The number of pairs of entries that share a level.
+        is_crowded: Whether they are so many that BLAS beats even a compiled loop over them.
         row_entries: The entries that each row adds to.
         row_cells: The members of `cells` that each row adds to.
     """
@@ -85,8 +78,9 @@ class Coupling:
         self.row_cells = found.reshape(len(met), -1)
 
         degrees = np.diff(self.starts)
-        pairs = int(degrees @ (degrees + 1)) // 2
+        self.n_pairs = pairs = int(degrees @ (degrees + 1)) // 2
         cheaper_dense = levels * self.width**2 < _FLOPS_PER_PAIR * pairs
+        self.is_crowded = levels * self.width**2 < _FLOPS_PER_PAIR * pairs / 5
         self._dense = pairs > _MOST_PAIRS or (bins == 1 and cheaper_dense)
 
     def matrix(self, values: Array) -> sparse.csr_array:

@@ -2,7 +2,8 @@
 
 The factor with most effects leads: its part of ``Z'WZ`` is block diagonal. The effects of the
 other factors form the remainder, which falls into dense bins that share no level of the leading
-factor. Nested factors give many small bins, and crossed factors one large one.
+factor. Nested factors give many small bins, and crossed factors one large one. Where that
+is very large, all effects form one sparse system instead.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,12 @@ from scipy import sparse
 from cvkit.kit import Array
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.coupling import Coupling, pack_remainder
+from cvkit_mixed.engine.crossing import Crossing, Factoriser
 from cvkit_mixed.engine.grouping import Grouping
+
+_SMALL_BIN = 250  # up to this size, a dense factorisation takes about a millisecond
+_MOST_DENSE_CELLS = 2**27  # a gigabyte, of which an evaluation needs five
+_DENSE_SPEED = 20  # the dense operations that take as long as a sparse one
 
 
 def rows_matrix(places: Array, values: Array, width: int) -> sparse.csr_array:
@@ -44,7 +50,10 @@ class RandomDesign:
         slots: For each factor, (levels, q): where its effects lie in a vector of all effects.
         size: The length of that vector, which may hold some padding.
         n_leading: How many of its entries, at the front, belong to the leading factor.
-        coupling: Which leading levels meet which other effects, if there are others.
+        coupling: Which leading levels meet which other effects, if there are others
+            and the remainder is in bins.
+        crossing: Otherwise, the pattern of the whole system.
+        factoriser: What factors that system.
         n_parameters: The number of covariance parameters.
         is_diagonal: Whether each parameter lies on its root's diagonal.
         has_entries_below: Whether it does, and has correlations below it.
@@ -62,14 +71,9 @@ class RandomDesign:
         self.others = [place for place in range(len(groupings)) if place != self.lead]
         self.slots = [np.arange(self.size).reshape(leader.width, -1).T]
         self.coupling: Coupling | None = None
+        self.crossing: Crossing | None = None
         if self.others:
-            others = [groupings[place] for place in self.others]
-            slots, bins, bin_size = pack_remainder(leader, others)
-            met = np.hstack([s[each.codes] for s, each in zip(slots, others, strict=True)])
-            self.coupling = Coupling(leader.codes, leader.levels, met, bins, bin_size)
-            self.size += bins * bin_size
-            leading, self.slots = self.slots[0], [each + self.n_leading for each in slots]
-            self.slots.insert(self.lead, leading)
+            self._lay_out_others()
 
         self._entries = [np.nonzero(each.free) for each in groupings]
         counts = [len(rows) for rows, _ in self._entries]
@@ -82,6 +86,40 @@ class RandomDesign:
         diagonals_before = np.cumsum(self.is_diagonal) - self.is_diagonal
         self.effect_of = diagonals_before  # each row of a root ends on the diagonal
         self.units: Array = np.sqrt(self.levels / self.n) if like is None else like.units
+
+    def _lay_out_others(self) -> None:
+        """As dense bins, or if those would be large, as one sparse system."""
+        leader, others = self.leader, [self.groupings[place] for place in self.others]
+        slots, bins, bin_size = pack_remainder(leader, others)
+        met = np.hstack([s[each.codes] for s, each in zip(slots, others, strict=True)])
+        coupling, cells = (
+            Coupling(leader.codes, leader.levels, met, bins, bin_size),
+            bins * bin_size**2,
+        )
+        if cells > _MOST_DENSE_CELLS or bin_size > _SMALL_BIN:
+            crossing = Crossing(self.groupings, self.lead)
+            if (factoriser := self._factoriser(crossing, coupling)) is not None:
+                self.crossing, self.factoriser = crossing, factoriser
+                self.slots, self.size = crossing.slots, crossing.size
+                return
+        self.coupling, self.size = coupling, self.size + bins * bin_size
+        leading, self.slots = self.slots[0], [each + self.n_leading for each in slots]
+        self.slots.insert(self.lead, leading)
+
+    def _factoriser(self, crossing: Crossing, coupling: Coupling) -> Factoriser | None:
+        """The one with least work, or None if the bins have less."""
+        from cvkit_mixed.engine import factorisers  # numba is slow to import
+
+        cells = coupling.bins * coupling.bin_size**2
+        too_large = cells > _MOST_DENSE_CELLS
+        # Eliminating the leading factor fills a cell for each pair. With many, a trial is wasted.
+        if too_large or 10 * coupling.n_pairs < cells:
+            trial = factorisers.SparseLDL(crossing)
+            if too_large or _DENSE_SPEED * trial.work < cells * coupling.bin_size:
+                return trial
+        if coupling.bins == 1 and self.leader.width == 1 and not coupling.is_crowded:
+            return factorisers.DenseRemainder(crossing, self.n_leading)
+        return None
 
     @cached_property
     def starts(self) -> Array:
@@ -177,8 +215,15 @@ class RandomDesign:
     def row_products(self) -> sparse.csr_array:
         """Each row's share of each stored entry of ``Z'Z``.
 
-        Stored are the leading blocks, then the coupling's entries, then the remainder's cells.
+        Stored are the leading blocks, then the coupling's entries, then the remainder's cells;
+        or else the blocks of the sparse system.
         """
+        if self.crossing is not None:
+            places, values = [], []
+            for first, second, (q, r, pairs), entries, row_pairs in self.crossing.blocks:
+                places.append(entries.start + row_pairs[:, None] + pairs * np.arange(q * r))
+                values.append(outer_rows(*(self.groupings[f].columns for f in (first, second))))
+            return rows_matrix(np.hstack(places), np.hstack(values), self.crossing.n_entries)
         leader, G, q = self.leader, self.leader.levels, self.leader.width
         places = [leader.codes[:, None] + G * np.arange(q * q)]
         values = [outer_rows(leader.columns, leader.columns)]
@@ -204,5 +249,7 @@ class RandomDesign:
     @property
     def footprint(self) -> int:
         """About how many numbers the largest array of one training set holds."""
+        if self.crossing is not None:
+            return max(self.n, self.crossing.n_entries, self.factoriser.cells)
         dense = 0 if self.coupling is None else self.coupling.bins * self.coupling.bin_size**2
         return max(self.n, dense)

@@ -146,7 +146,7 @@ class Gamma(Dispersed):
 
     @property
     def weight(self) -> Array:
-        return np.broadcast_to(1 / self.dispersion, self.eta.shape)
+        return np.ones(self.eta.shape) / self.dispersion
 
     @cached_property
     def curvature(self) -> Array:

@@ -12,12 +12,15 @@ import numpy as np
 from cvkit.kit import Array
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.coupling import Coupling
+from cvkit_mixed.engine.crossing import Crossing
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.stacks import Cholesky, diagonals
 
 
 def factorise(design: RandomDesign, products: Array, roots: Sequence[Array]) -> "System":
     """Factor ``M``, given `RandomDesign.products` and `RandomDesign.roots`."""
+    if design.crossing is not None:
+        return _SparseSystem(design, products, roots, design.crossing)
     if design.coupling is None:
         return System(design, products, roots)
     return _CoupledSystem(design, products, roots, design.coupling)
@@ -199,3 +202,61 @@ class _CoupledSystem(System):
         crossed = self._coupling.through_levels(-2 * own, projected)  # for both triangles
         remainder = self._covariance.reshape(m, -1)[:, self._coupling.cells]
         return np.hstack([leading.reshape(m, -1), crossed.reshape(m, -1), remainder])
+
+
+class _SparseSystem(System):
+    """``M`` for several grouping factors, factored whole."""
+
+    def __init__(
+        self,
+        design: RandomDesign,
+        products: Array,
+        roots: Sequence[Array],
+        crossing: Crossing,
+    ) -> None:
+        self.design, self.roots = design, roots
+        self._crossing, self._products = crossing, products
+        values = self._sandwich(products, [root.mT for root in roots])
+        values[:, crossing.on_diagonal] += 1
+        self._factors = [design.factoriser(each) for each in values]
+        self.log_determinant = np.array([each.log_determinant for each in self._factors])
+
+    def _sandwich(self, values: Array, matrices: Sequence[Array]) -> Array:
+        """``left @ block @ right.T`` for each stored block, with its two factors' matrices."""
+        result = np.empty((len(matrices[0]), values.shape[1]))
+        for block in self._crossing.blocks:
+            left, right = matrices[block.first], matrices[block.second]
+            result[:, block.entries] = blocks.congruence(left, block.of(values), right).reshape(
+                len(left), -1
+            )
+        return result
+
+    def solve(self, vectors: Array) -> Array:
+        pairs = zip(self._factors, np.ascontiguousarray(vectors), strict=True)
+        return np.array([factors.solve(own) for factors, own in pairs])
+
+    def multiply(self, effects: Array) -> Array:
+        pairs = zip(self._products, effects, strict=True)
+        return np.array([(self._crossing.matrix(values) @ own.T).T for values, own in pairs])
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """``inv(M)`` on the stored entries."""
+        return np.array([each.inverse() for each in self._factors])
+
+    def gradient(self) -> list[Array]:
+        """It is the diagonal blocks of ``2 Z'WZ L inv(M)``, summed over each factor's levels."""
+        gradients = [np.zeros(root.shape) for root in self.roots]
+        for block in self._crossing.blocks:
+            first, second, (q, r, pairs), *_ = block
+            A, S = (
+                block.of(each).reshape(-1, q * r, pairs) for each in (self._products, self._inverse)
+            )
+            sums = 2 * (A @ S.mT).reshape(-1, q, r, q, r)
+            gradients[first] += np.einsum("mabcd,mbd->mac", sums, self.roots[second])
+            if first != second:
+                gradients[second] += np.einsum("mabcd,mac->mbd", sums, self.roots[first])
+        return gradients
+
+    def _stored_covariances(self) -> Array:
+        return self._sandwich(self._inverse, self.roots) * self._crossing.multiplicity

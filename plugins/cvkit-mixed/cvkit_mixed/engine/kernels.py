@@ -1,0 +1,148 @@
+"""Compiled loops for `factorisers`.
+
+`solve` and `selected_inverse` take a sparse factorisation ``P M P' = (I + T) D (I + T)'``, whose
+``T`` is strictly lower triangular and stored by columns. The others take the upper triangle of
+``M = [[A, B], [B', D]]``, stored by rows, where ``A`` is diagonal and has ``leading`` rows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from cvkit.kit import Array
+
+
+def pattern_of(matrix: Any) -> tuple[Array, Array]:
+    """A compressed matrix's starts and rising indices. Unsigned, these need no check of sign."""
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+
+
+def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
+    try:
+        return numba.njit(cache=True, error_model="numpy")(function)
+    except RuntimeError:  # no folder for the cache is writable
+        return numba.njit(error_model="numpy")(function)
+
+
+@_compiled
+def solve(
+    starts: Array, rows: Array, values: Array, pivots: Array, order: Array, vectors: Array
+) -> Array:
+    """``inv(M) v`` for each row ``v`` of ``vectors``."""
+    solutions = np.empty_like(vectors)
+    for place in range(len(vectors)):
+        x = vectors[place][order]
+        for column in range(len(x)):
+            known = x[column]
+            for entry in range(starts[column], starts[column + 1]):
+                x[rows[entry]] -= values[entry] * known
+        for column in range(len(x) - 1, -1, -1):
+            total = x[column] / pivots[column]
+            for entry in range(starts[column], starts[column + 1]):
+                total -= values[entry] * x[rows[entry]]
+            x[column] = solutions[place, order[column]] = total
+    return solutions
+
+
+@_compiled
+def selected_inverse(starts: Array, rows: Array, values: Array, pivots: Array) -> Array:
+    """The inverse ``S`` on the pattern of ``T``, and then on the diagonal.
+
+    By Takahashi's equations, from the last column back. With ``t`` column ``j`` of ``T``, the
+    part of ``S`` below ``S[j, j]`` is ``-S t``, and ``S[j, j] = 1 / d[j] + t' S t``.
+    """
+    size, count = len(pivots), len(values)
+    inverse = np.zeros(count + size)
+    t, product = np.zeros(size), np.zeros(size)
+    for column in range(size - 1, -1, -1):
+        first, stop = starts[column], starts[column + 1]
+        for entry in range(first, stop):
+            t[rows[entry]] = values[entry]
+            product[rows[entry]] = 0.0
+        for entry in range(first, stop):
+            k = np.intp(rows[entry])
+            total = inverse[count + k] * values[entry]
+            for other in range(starts[k], starts[k + 1]):
+                if rows[other] > rows[stop - 1]:
+                    break
+                product[rows[other]] += inverse[other] * values[entry]
+                total += inverse[other] * t[rows[other]]
+            product[k] += total
+        diagonal = 1 / pivots[column]
+        for entry in range(first, stop):
+            inverse[entry] = -product[rows[entry]]
+            diagonal -= inverse[entry] * values[entry]
+            t[rows[entry]] = 0.0
+        inverse[count + column] = diagonal
+    return inverse
+
+
+@_compiled
+def schur_complement(starts: Array, columns: Array, values: Array, leading: int) -> Array:
+    """The upper triangle of ``D - B' inv(A) B``."""
+    size = len(starts) - 1 - leading
+    schur = np.zeros((size, size))
+    for row in range(leading):
+        for entry in range(starts[row] + 1, starts[row + 1]):
+            multiple, target = values[entry] / values[starts[row]], schur[columns[entry] - leading]
+            for other in range(entry, starts[row + 1]):
+                target[columns[other] - leading] -= multiple * values[other]
+    for row in range(size):
+        for entry in range(starts[leading + row], starts[leading + row + 1]):
+            schur[row, columns[entry] - leading] += values[entry]
+    return schur
+
+
+@_compiled
+def eliminated(starts: Array, columns: Array, values: Array, leading: int, vectors: Array) -> Array:
+    """Each row ``(a, d)`` of ``vectors`` as ``(a, d - B' inv(A) a)``."""
+    result = vectors.copy()
+    for x in result:
+        for row in range(leading):
+            multiple = x[row] / values[starts[row]]
+            for entry in range(starts[row] + 1, starts[row + 1]):
+                x[columns[entry]] -= multiple * values[entry]
+    return result
+
+
+@_compiled
+def substituted(
+    starts: Array, columns: Array, values: Array, leading: int, vectors: Array
+) -> Array:
+    """Each row ``(a, d)`` of ``vectors`` as ``(inv(A) (a - B d), d)``, in place."""
+    for x in vectors:
+        for row in range(leading):
+            total = x[row]
+            for entry in range(starts[row] + 1, starts[row + 1]):
+                total -= values[entry] * x[columns[entry]]
+            x[row] = total / values[starts[row]]
+    return vectors
+
+
+@_compiled
+def inverse_from_remainder(
+    starts: Array, columns: Array, values: Array, leading: int, remainder: Array
+) -> Array:
+    """``inv(M)`` on the pattern, given the upper triangle ``S`` of its remainder.
+
+    A leading row with the values ``(a, b)`` has ``((1 + b' S b / a) / a, -S b / a)``.
+    """
+    inverse = np.zeros(len(values))
+    for row in range(leading):
+        pivot, quadratic = values[starts[row]], 0.0
+        for entry in range(starts[row] + 1, starts[row + 1]):
+            own = remainder[columns[entry] - leading]
+            total = inverse[entry] + own[columns[entry] - leading] * values[entry]
+            for other in range(entry + 1, starts[row + 1]):
+                cell = own[columns[other] - leading]
+                total += cell * values[other]
+                inverse[other] += cell * values[entry]
+            quadratic += total * values[entry]
+            inverse[entry] = -total / pivot
+        inverse[starts[row]] = (1 + quadratic / pivot) / pivot
+    for row in range(len(remainder)):
+        for entry in range(starts[leading + row], starts[leading + row + 1]):
+            inverse[entry] = remainder[row, columns[entry] - leading]
+    return inverse
