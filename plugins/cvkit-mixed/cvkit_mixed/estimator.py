@@ -178,7 +178,7 @@ class MixedEstimator(kit.Estimator):
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
     ) -> FoldSolver | None:
-        if any(term.learned for term in self.terms):
+        if any(term.learned for term in self.terms) or estimate.state.problem.needs_fresh_fits:
             return None
         # What cross-validation caches goes on a copy, and not into the user's fit.
         return MixedSolver(copy.copy(estimate.state.problem), *effects)

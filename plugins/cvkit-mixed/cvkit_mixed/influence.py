@@ -1,11 +1,10 @@
 """Which folds hold out too little of anything to change the shape of the likelihood."""
 
 import numpy as np
-from scipy import sparse
 
 from cvkit import Folds
 from cvkit.kit import Array
-from cvkit_mixed.engine.design import RandomDesign, rows_matrix
+from cvkit_mixed.engine.design import RandomDesign
 
 # A scan accepts a deviance only if its slopes could halve without turning. A fold may take away
 # half of that margin.
@@ -22,30 +21,29 @@ class Influence:
         design: The random-effects design.
         X: The fixed-effects design.
         weights: Each row's information on its linear predictor.
-        residuals: (n, kinds), on the scale of the linear predictor.
+        residuals: (kinds, n), on the scale of the linear predictor.
     """
 
     def __init__(self, design: RandomDesign, X: Array, weights: Array, residuals: Array) -> None:
-        root = np.sqrt(weights / weights.sum())[:, None]
-        columns = [_orthonormal(root * X), root * residuals]
+        self._weights, columns = weights / weights.sum(), np.ascontiguousarray(X.T)
+        parts = [self._orthonormal(columns), residuals]
         for each in design.groupings:
-            members = rows_matrix(each.codes[:, None], weights[:, None], each.levels).T
-            means = members @ X / np.bincount(each.codes, weights)[:, None]
-            columns += [_orthonormal(root * (X - means.take(each.codes, axis=0)))]
-            columns += [root * each.columns]
-        self._squares = np.hstack(columns)
+            totals = np.bincount(each.codes, weights)
+            means = np.array([np.bincount(each.codes, weights * x) / totals for x in columns])
+            within = columns - means.reshape(-1, each.levels).take(each.codes, axis=1)
+            parts += [self._orthonormal(within), each.columns.T]
+        self._squares = np.concatenate(parts)
         self._squares **= 2
-        self._totals = np.ones(len(X)) @ self._squares
+        self._squares *= self._weights
+        self._limits = _LARGEST_FRACTION * self._squares.sum(axis=1, keepdims=True)
 
     def is_slight(self, held: Folds) -> Array:
-        """Whether each split holds out only a small fraction of every sum."""
-        starts = np.append(0, np.cumsum(held.sizes))
-        rows = sparse.csr_array((np.ones(len(held.rows)), held.rows, starts), (len(held), held.n))
-        return (rows @ self._squares <= _LARGEST_FRACTION * self._totals).all(axis=1)
+        """Whether each split, which is not empty, holds out only a small fraction of every sum."""
+        sums = np.add.reduceat(self._squares.take(held.rows, axis=1), held.bounds[:-1], axis=1)
+        return (sums <= self._limits).all(axis=0)
 
-
-def _orthonormal(columns: Array) -> Array:
-    """A basis for standardised columns, without the directions that hold only rounding."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(columns.T @ columns))
-    kept = values > 1e-12
-    return columns @ (vectors[:, kept] / np.sqrt(values[kept]))
+    def _orthonormal(self, columns: Array) -> Array:
+        """A basis for standardised columns, (p, n), without directions that hold only rounding."""
+        values, vectors = np.linalg.eigh(np.nan_to_num((columns * self._weights) @ columns.T))
+        kept = values > 1e-12
+        return (vectors[:, kept] / np.sqrt(values[kept])).T @ columns

@@ -12,10 +12,10 @@ from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.expansion import Expansion, TouchedGroups
 from cvkit_mixed.engine.grouping import Grouping
-from cvkit_mixed.engine.laplace import LaplaceObjective, Modes
+from cvkit_mixed.engine.laplace import VAGUE, LaplaceObjective, Modes
 from cvkit_mixed.engine.links import Likelihood
 from cvkit_mixed.engine.objective import BATCH_CELLS, LIFT, hessian_at, positive_inverse
-from cvkit_mixed.engine.pooled import touched_levels
+from cvkit_mixed.engine.pooled import most_touched
 from cvkit_mixed.engine.search import CERTIFIED, lifted, search, tolerance_for
 from cvkit_mixed.engine.stacks import diagonals, inverse_of
 from cvkit_mixed.families import MixedFamily, Responses
@@ -157,7 +157,7 @@ class LaplaceProblem(GeneralisedProblem):
         """Whether each split touches so few groups that `Expansion` is worth trying."""
         if self.on_rows or not folds.held.sizes.all():
             return False
-        return np.bincount(touched_levels(self.design, folds.held)[0]).max() <= 4
+        return most_touched(self.design, folds.held) <= 4
 
     def batch_size(self, folds: Folds) -> int:
         if self._is_local(folds):  # a batch's arrays are its folds by all the rows they touch
@@ -189,11 +189,19 @@ class LaplaceProblem(GeneralisedProblem):
         if not minima.unimodal.all():  # a restarted search has not learned how flat it lies
             covariances = inverse_of(objective.information(objective.latest))
             bounded &= self.is_bounded(abs(diagonals(covariances)).sum(axis=1))
-        sound = minima.converged & bounded & ~objective.latest.tied
-        if self.inflation is not None and self.inflation.shape[1] > 1:
-            # Where a slope of the inflation runs off, only a fresh fit can say where it stops.
-            sound &= ~objective.nuisance_doubts(minima)
+        sound = minima.converged & bounded & ~self._depends_on_path(minima, objective.latest)
         return self._fits(minima, objective.latest, sound)
+
+    def _depends_on_path(self, minima: Minima, modes: Modes) -> Array:
+        """Whether two modes are nearly tied, or a slope of the inflation may be running off."""
+        if self.inflation is None or self.inflation.shape[1] == 1:
+            return modes.tied
+        errors = np.sqrt(2 * diagonals(minima.inverse)[:, self._nuisance])
+        return modes.tied | ~(errors < VAGUE).all(axis=1)
+
+    @property
+    def needs_fresh_fits(self) -> bool:
+        return bool(self._depends_on_path(*self._optimum[:2])[0])
 
     @cached_property
     def _expansion(self) -> Expansion | None:

@@ -14,7 +14,7 @@ from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, Profile
 from cvkit_mixed.engine.objective import BATCH_CELLS, Objective, hessian_at, positive_inverse
-from cvkit_mixed.engine.pooled import Pool, PooledObjective, touched_levels
+from cvkit_mixed.engine.pooled import Pool, PooledObjective, most_touched
 from cvkit_mixed.engine.search import lifted, search
 from cvkit_mixed.engine.system import factorise
 from cvkit_mixed.families import MixedFamily, Responses
@@ -82,8 +82,10 @@ class LinearProblem(Problem):
 
     @cached_property
     def _pool(self) -> Pool:
-        joined = np.hstack([self.X, self._response])
-        pool, fits = Pool(self.design, self._products, joined, self._weights[:, 0]), self.full.fits
+        pool, fits = (
+            Pool(self.design, self._products, self._joined, self._weights[:, 0]),
+            self.full.fits,
+        )
         pool.expand(fits.parameters[0], fits.scale[0])
         return pool
 
@@ -98,7 +100,7 @@ class LinearProblem(Problem):
         design, width, held = self.design, self.X.shape[1] + 1, folds.held
         if design.others or len(folds) < 4 or not held.sizes.all():
             return None
-        q, touched = design.leader.width, np.bincount(touched_levels(design, held)[0]).max()
+        q, touched = design.leader.width, most_touched(design, held)
         if 4 * touched > design.leader.levels:
             return None
         if self._distinct_levels * (q * width) ** 2 > _MOST_POOLED_CELLS:
@@ -127,13 +129,35 @@ class LinearProblem(Problem):
             minima = self._search(pooled, folds)
             fits = self._fits(minima, *pooled.solution())
         else:
-            weights = training_rows(folds) * self._weights
-            products = CrossProducts.of(self.design, self.X, self._response, weights)
-            objective = LinearObjective(self.design, products, counts, self.reml)
+            objective = LinearObjective(self.design, self._fold_products(folds), counts, self.reml)
             minima = self._search(objective, folds)
             found = objective.solution(minima.parameters)
             fits = self._fits(minima, found.profile, lambda: found.effects, None, found.uncertainty)
         return fits._replace(converged=fits.converged & self._keeps_digits(fits.scale / 100))
+
+    def _fold_products(self, folds: Folds) -> CrossProducts:
+        design, weights, held = self.design, self._weights, folds.held
+        if not design.others and 2 * held.sizes.max() <= self.n and self._is_even:
+            return self._products.without(design, self._joined, weights[:, 0], held)
+        return CrossProducts.of(design, self.X, self._response, training_rows(folds) * weights)
+
+    @cached_property
+    def _is_even(self) -> bool:
+        """Whether the weights let a difference of sums keep ten digits."""
+        return bool(self._weights.max() < 1e4 * self._weights.min())
+
+    @cached_property
+    def _joined(self) -> Array:
+        return np.hstack([self.X, self._response])
+
+    def moments(self) -> CrossProducts | None:
+        if self.design.others or np.ptp(self._weights) > 0:
+            return None
+        # From the residuals of least squares to those of the full fit.
+        shift = np.eye(self.X.shape[1] + 1)
+        shift[-1, :-1] = self._origin - self.full.fits.coefficients[0]
+        random, mixed, fixed = self._products
+        return CrossProducts(random, shift @ mixed, shift @ fixed @ shift.T)
 
     def _fits(self, minima: Minima, profile: Profile, *effects: Any) -> Fits:
         coefficients = profile.coefficients + self._origin

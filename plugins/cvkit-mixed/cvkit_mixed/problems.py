@@ -11,6 +11,7 @@ from cvkit import Folds
 from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping, standardiser
+from cvkit_mixed.engine.linear import CrossProducts
 from cvkit_mixed.engine.links import Likelihood
 from cvkit_mixed.engine.objective import BATCH_CELLS
 from cvkit_mixed.engine.search import FEW_LEVELS
@@ -126,6 +127,11 @@ class Problem(ABC):
         """Whether every fold makes passes over all rows, however few it holds out."""
         return True
 
+    @property
+    def needs_fresh_fits(self) -> bool:
+        """Whether `fit_folds` would decline most folds."""
+        return False
+
     @abstractmethod
     def fit(self) -> FullFit:
         """Fit all rows, from a cold start."""
@@ -155,8 +161,12 @@ class Problem(ABC):
             point = self._full_likelihood(eta[:, None])
             weight = np.maximum(point.weight[:, 0], 1e-300)
             weights, residuals = weights * weight, point.score[:, 0] / weight
-        both = np.column_stack([residuals, residuals + effects])
+        both = np.array([residuals, residuals + effects])
         return Influence(self.design, self.X, weights, both)
+
+    def moments(self) -> CrossProducts | None:
+        """The unweighted cross-products of `X` and the full fit's residuals, if already known."""
+        return None
 
     def dispersion(self, fits: Fits) -> Array:
         """That of each training set: for a normal response, the variance of a row of weight one."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from cvkit import Folds, FoldSolver, PredictionKind, Solution, kit
 from cvkit.kit import Array, Kind, NewGroups, Rows
+from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.grouping import Grouping
+from cvkit_mixed.engine.pooled import level_counts
 from cvkit_mixed.families import is_of_distribution
 from cvkit_mixed.problems import Fits, Problem, subset
 
@@ -16,7 +18,7 @@ _LEAST_FRACTION = 1e-6  # of any direction of the design that a training set mus
 
 
 class _Moments(NamedTuple):
-    """``T'WT``, ``T'WZ`` and ``Z'WZ``, where ``T`` is ``X`` with the full fit's residuals."""
+    """``T'WT``, ``T'WZ`` and ``b -> b Z'WZ``. ``T`` is ``X`` with the full fit's residuals."""
 
     fixed: Array
     mixed: Any
@@ -87,7 +89,7 @@ class MixedSolver(FoldSolver):
             matrices += [grouping.columns[:, firsts == first] for first in set(firsts)]
         for matrix in matrices:
             # The leverage that a split holds out bounds its share of any one direction.
-            leverage = np.einsum("np,np->n", *[matrix[held.rows]] * 2) / problem.n
+            leverage = np.einsum("np,np->n", *[matrix.take(held.rows, axis=0)] * 2) / problem.n
             for split in np.flatnonzero(held.sums(leverage) > 1 - _LEAST_FRACTION).tolist():
                 part = matrix[held.test(split)]
                 unfit[split] |= (
@@ -101,7 +103,18 @@ class MixedSolver(FoldSolver):
 
     @cached_property
     def _equal_moments(self) -> _Moments:
-        return self._moments(np.full(self.problem.n, 1 / self.problem.n))
+        problem, known = self.problem, self.problem.moments()
+        if known is None:
+            return self._moments(np.full(problem.n, 1 / problem.n))
+        random, mixed, fixed = (each / problem.n for each in known)
+        leading = random.reshape(1, *[problem.design.leader.width] * 2, -1)
+
+        def times(effects: Array) -> Array:
+            return blocks.times(leading, problem.design.leading(effects[None])).reshape(
+                effects.shape
+            )
+
+        return _Moments(fixed[0], mixed[0], times)
 
     def _moments(self, weights: Array) -> _Moments:
         problem, responses = self.problem, self.problem.responses
@@ -110,8 +123,9 @@ class MixedSolver(FoldSolver):
         if not self.random_effects:
             return _Moments(kit.gram(joined, weights), None, None)
         weighted = problem.design.transposed * weights
+        random = weighted @ problem.design.matrix
         return _Moments(
-            kit.gram(joined, weights), (weighted @ joined).T, weighted @ problem.design.matrix
+            kit.gram(joined, weights), (weighted @ joined).T, lambda b: (random @ b.T).T
         )
 
 
@@ -121,8 +135,7 @@ def _no_predictions(splits: int, kind: Kind, block: slice) -> Array:
 
 def _lost_levels(grouping: Grouping, held: Folds) -> Array:
     """``split * levels + level`` for each level that a split holds out entirely."""
-    pairs = held.owner * grouping.levels + grouping.codes[held.rows]
-    pairs, counts = np.unique(pairs, return_counts=True)
+    pairs, counts = level_counts(grouping, held)
     return pairs[counts == np.bincount(grouping.codes)[pairs % grouping.levels]]
 
 
@@ -152,8 +165,10 @@ class _Batch:
             for slots, each in zip(self._design.slots, self._design.groupings, strict=True):
                 effects = fits.held_effects
                 if effects is None:
-                    effects = fits.effects()[owner[:, None], 0, slots[each.codes[rows]]]
-                eta += np.einsum("nq,nq->n", effects, each.columns[rows])
+                    effects = fits.effects().take(
+                        owner[:, None] * self._design.size + slots.take(each.codes[rows], axis=0)
+                    )
+                eta += np.einsum("nq,nq->n", effects, each.columns.take(rows, axis=0))
         uncertainty = None
         if self._is_uncertain(kind) and fits.uncertainty is not None:
             uncertainty = fits.held_uncertainty
@@ -206,6 +221,6 @@ class _Batch:
         error = np.einsum("mi,mi->m", combination @ moments.fixed, combination)
         if self._solver.random_effects:
             effects = self._fits.effects()[:, 0]
-            products = (moments.random @ effects.T).T - 2 * combination @ moments.mixed
+            products = moments.random(effects) - 2 * combination @ moments.mixed
             error += np.einsum("mq,mq->m", products, effects)
         return error

@@ -71,7 +71,7 @@ def test_bad_formulas(frame, formula, message):
         (lambda d: glmm("h ~ x + (1 | g)", d, BINOMIAL), "lies from 0 to 1"),
         (lambda d: glmm("y ~ x + (1 | g)", d, POISSON), "cannot be negative"),
         (lambda d: glmm("b ~ x + (1 | g)", d.assign(b=1), BINOMIAL), "is 1 in every row"),
-        (lambda d: glmm("b ~ x + (1 | g)", d, "binomial"), "not a statsmodels family"),
+        (lambda d: glmm("b ~ x + (1 | g)", d, 3), "not a name or a statsmodels family"),
         (lambda d: glmm("b ~ x + (1 | g)", d, sm.families.Gaussian()), r"lmm\(\) for a normal"),
         (lambda d: glmm("b ~ x + (1 | g)", d, BINOMIAL, exposure=2), "needs the Log"),
         (lambda d: lmm("y ~ (1 | g)", d).predict(d[["x"]]), "lack the grouping column 'g'"),

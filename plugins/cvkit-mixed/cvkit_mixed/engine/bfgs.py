@@ -8,6 +8,7 @@ import numpy as np
 from cvkit.kit import Array
 
 _MOST_EVALUATIONS = 400
+_MOST_REJECTIONS = 40  # a search with so many is circling a jump in the deviance
 _LONGEST_STEP = 1.5
 _SHORT_STEP = 0.02  # in standard errors; below it, slopes are more exact than deviances
 
@@ -48,7 +49,7 @@ def descend(
     deviance, slope = evaluate(point, np.arange(m))
     converged = np.zeros(m, dtype=bool)
     damping, rates = np.ones(m), np.ones((2, m))
-    last_size = np.full(m, np.nan)
+    last_size, rejections = np.full(m, np.nan), np.zeros(m, dtype=int)
     live = np.flatnonzero(np.isfinite(deviance) & np.isfinite(slope).all(axis=1))
     for _ in range(_MOST_EVALUATIONS):
         step = -np.einsum("mij,mj->mi", inverse[live], slope[live])
@@ -62,7 +63,8 @@ def descend(
         done = size * np.maximum(rates[:, live].max(axis=0), 0.01) < tolerance
         point[live[done]] += step[done]
         deviance[live[done]] -= fall[done] / 2
-        stalled = damping[live] < 1e-8  # rounding hides whatever descent is left
+        # Rounding may hide whatever descent is left.
+        stalled = (damping[live] < 1e-8) | (rejections[live] > _MOST_REJECTIONS)
         converged[live] = done | (stalled & (size < 1e-3))
         going = ~done & ~stalled
         live, step, size = live[going], step[going], size[going]
@@ -80,6 +82,7 @@ def descend(
         shrink = np.clip(np.nan_to_num(-before / (2 * (rise - before))), 0.1, 0.5)
         damping[live] = np.where(taken, 1, damping[live] * shrink)
 
+        rejections[live] += ~taken
         moved = live[taken]
         inverse[moved] = _updated(inverse[moved], step[taken], new_slope[taken] - slope[moved])
         point[moved] += step[taken]

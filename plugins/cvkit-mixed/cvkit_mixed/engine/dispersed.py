@@ -177,15 +177,31 @@ class ZeroInflated(Likelihood):
     def __init__(self, count: Likelihood, logit: Array) -> None:
         super().__init__(count.eta, count.y)
         self.count, self._logit = count, logit
-        self._own, self._score = count.log_likelihood, count.score
-        self._log_odds = np.where(count.y == 0, logit - self._own, -np.inf)  # of an extra zero
-        self._counted, self._extra = special.expit(-self._log_odds), special.expit(self._log_odds)
-        self._doubt = self._counted * self._extra
+        self._own = count.log_likelihood
+        # The odds that a row is an extra zero, given its response, stop short of overflowing.
+        self._log_odds = np.minimum(logit - self._own, 600)
+        self._odds = np.exp(self._log_odds) * (count.y == 0)
+
+    @cached_property
+    def _counted(self) -> Array:
+        return 1 / (1 + self._odds)
+
+    @cached_property
+    def _extra(self) -> Array:
+        return self._odds * self._counted
+
+    @cached_property
+    def _doubt(self) -> Array:
+        return self._counted * self._extra
+
+    @cached_property
+    def _score(self) -> Array:
+        return self.count.score
 
     @property
     def log_likelihood(self) -> Array:
-        either = np.logaddexp(self._own, np.where(self.y == 0, self._logit, -np.inf))
-        return either + special.log_expit(-self._logit)
+        own = np.where(self.y == 0, self._logit - self._log_odds, self._own)
+        return own + np.log1p(self._odds) + special.log_expit(-self._logit)
 
     @property
     def score(self) -> Array:

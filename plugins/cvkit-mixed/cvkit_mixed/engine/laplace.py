@@ -28,8 +28,9 @@ from cvkit_mixed.engine.rival_modes import RivalModes
 from cvkit_mixed.engine.stacks import diagonals, solve_each
 from cvkit_mixed.engine.system import System, factorise
 
-_VAGUE = 0.5  # with this standard error, a dispersion or an inflation may have several optima
+VAGUE = 0.5  # with this standard error, a dispersion or an inflation may have several optima
 _ROUGH = 0.05  # standard errors: near enough for a start
+_MOST_UNSAFE_STEPS = 30  # with more, a mode is about to vanish, and the approximation fails
 _SLOW_STEPS = 6  # a good start needs fewer
 
 
@@ -81,7 +82,7 @@ class LaplaceObjective(Objective):
         spherical: Array | None = None,
     ) -> None:
         self.design, self.rows, self.m = design, rows, weights.shape[1]
-        self._all_weights = weights
+        self._all_weights, self.is_smooth = weights, rows.inflation is None
         self._nuisance = slice(design.n_parameters, design.n_parameters + rows.n_nuisance)
         self._folds = np.arange(0)
         self._spherical = np.zeros((self.m, 1, design.size))
@@ -111,7 +112,7 @@ class LaplaceObjective(Objective):
         self._likelihood = self.rows.given(nuisance)
         eta = self.rows.predictor(parameters[:, self._nuisance.stop :])
         eta += design.on_rows(design.scale(roots, spherical))
-        for count in range(MOST_STEPS):
+        for count in range(MOST_STEPS if self.is_smooth else _MOST_UNSAFE_STEPS):
             if count == _SLOW_STEPS:
                 self._restart(roots, nuisance, eta, spherical)
             point = self._likelihood(eta, self._y)
@@ -119,7 +120,7 @@ class LaplaceObjective(Objective):
             system, step, change = self._newton(roots, spherical, score, curvature)
             unsafe = np.zeros(len(folds), dtype=bool)
             if not point.concave:  # far from a mode, negative curvatures can turn a step uphill
-                far = abs(change * self._used).max(axis=0) > SAFE_STEP / 2
+                far = abs(change * self._used).max(axis=0) > SAFE_STEP
                 unsafe = (far | np.isnan(system.log_determinant)) & np.isfinite(score).all(axis=0)
             if unsafe.any():
                 positive = np.where(unsafe, np.maximum(curvature, 0), curvature)
@@ -236,7 +237,7 @@ class LaplaceObjective(Objective):
         """Whether a dispersion is near zero, or it or the inflation is weakly determined."""
         own = minima.parameters[:, self._nuisance]
         errors = np.sqrt(2 * diagonals(minima.inverse)[:, self._nuisance])
-        doubts = ~(errors < _VAGUE).all(axis=1)
+        doubts = ~(errors < VAGUE).all(axis=1)
         if self.rows.has_dispersion:
             doubts |= abs(own[:, 0]) < np.maximum(LIFT / 10, 2 * errors[:, 0])
         return doubts

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvkit import kit
+from cvkit import Folds, kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.design import RandomDesign, outer_rows
+from cvkit_mixed.engine.design import RandomDesign, outer_rows, rows_matrix
 from cvkit_mixed.engine.objective import Objective, Profiled
 from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.engine.system import System, factorise
@@ -47,6 +47,34 @@ class CrossProducts(NamedTuple):
         fixed[:, p, :p] = fixed[:, :p, p] = weighted.T @ X
         fixed[:, p, p] = np.einsum("nm,nm->m", weighted, np.broadcast_to(response, weights.shape))
         return cls(design.products(weights), mixed, fixed)
+
+    def without(
+        self, design: RandomDesign, joined: Array, weights: Array, held: Folds
+    ) -> "CrossProducts":
+        """From those of all rows, for one factor: each split's, less the rows that it holds out.
+
+        Args:
+            design: The design on all rows.
+            joined: ``T``.
+            weights: (n,).
+            held: The rows that each split leaves out.
+        """
+        m, leader, rows = len(held), design.leader, held.rows
+        cells = held.owner * leader.levels + leader.codes[rows]
+        Z, T = leader.columns.take(rows, axis=0), joined.take(rows, axis=0)
+        random = np.empty((m, leader.width, leader.width, leader.levels))
+        mixed = np.empty((m, joined.shape[1], leader.width, leader.levels))
+        for place, column in enumerate(Z.T * weights[rows]):
+            sums = rows_matrix(cells[:, None], column[:, None], m * leader.levels).T
+            random[:, :, place] = (sums @ Z).reshape(m, leader.levels, -1).mT
+            mixed[:, :, place] = (sums @ T).reshape(m, leader.levels, -1).mT
+        # A level with no rows left is exactly zero, which a difference would not be.
+        counts = np.bincount(cells, minlength=m * leader.levels).reshape(m, 1, 1, -1)
+        remains = counts < np.bincount(leader.codes)
+        random = (self.random.reshape(random.shape[1:]) - random) * remains
+        mixed = (self.mixed.reshape(mixed.shape[1:]) - mixed) * remains
+        fixed = self.fixed - kit.fold_grams(joined, held, weights)
+        return CrossProducts(random.reshape(m, -1), mixed.reshape(m, -1, design.size), fixed)
 
     def take(self, folds: Array) -> "CrossProducts":
         """Those of some training sets."""

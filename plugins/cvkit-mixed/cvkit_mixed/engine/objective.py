@@ -24,12 +24,14 @@ class Objective(ABC):
     Attributes:
         widest: The standard deviation beyond which the deviance tends to have several minima.
         has_exact_profile: Whether `profiles` gives the deviance itself.
+        is_smooth: Whether the deviance has no jumps. At a jump a search stops, but at no optimum.
     """
 
     design: RandomDesign
     m: int
     widest = np.inf
     has_exact_profile = True
+    is_smooth = True
 
     @abstractmethod
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from cvkit import Folds, kit
 from cvkit.kit import Array
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.design import RandomDesign, outer_rows, rows_matrix
+from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, Profile
 from cvkit_mixed.engine.objective import BATCH_CELLS, Objective
 from cvkit_mixed.engine.polynomial import LocalPolynomial, points_needed
@@ -120,6 +121,20 @@ def touched_levels(design: RandomDesign, held: Folds) -> tuple[Array, Array, Arr
     G = design.leader.levels
     pairs, pair = np.unique(held.owner * G + design.leader.codes[held.rows], return_inverse=True)
     return pairs // G, pairs % G, pair
+
+
+def most_touched(design: RandomDesign, held: Folds) -> int:
+    """The most leading levels that any one fold holds rows of."""
+    return int(np.bincount(level_counts(design.leader, held)[0] // design.leader.levels).max())
+
+
+def level_counts(grouping: Grouping, held: Folds) -> tuple[Array, Array]:
+    """``fold * levels + level`` for each level that a fold holds rows of, and how many rows."""
+    pairs = held.owner * grouping.levels + grouping.codes[held.rows]
+    if len(held) * grouping.levels > 4 * len(pairs):
+        return np.unique(pairs, return_counts=True)
+    counts = np.bincount(pairs)  # a table this small is quicker than sorting
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 class PooledObjective(Objective):

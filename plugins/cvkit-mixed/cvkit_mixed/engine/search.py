@@ -65,7 +65,7 @@ def _try_from(objective: Objective, best: Minima, starts: Array, folds: Array) -
     design = objective.design
     for part in kit.blocks(len(folds), design.footprint, 2 * BATCH_CELLS):
         found = descend(*objective.start_at(starts[part], folds[part]), tolerance_for(design))
-        _keep_better(best, found, folds[part])
+        _keep_better(best, found, folds[part], objective.is_smooth)
 
 
 def _certify(objective: Objective, best: Minima) -> None:
@@ -94,13 +94,15 @@ def tolerance_for(design: RandomDesign) -> float:
     return min(1e-8 * design.levels.min(), 2e-6)
 
 
-def _keep_better(best: Minima, found: Minima, folds: Array) -> None:
+def _keep_better(best: Minima, found: Minima, folds: Array, is_smooth: bool) -> None:
     for place, fold in enumerate(folds.tolist()):
         # Deviances that differ by rounding alone are tied, and convergence settles a tie.
         rounding = 1e-9 + 1e-14 * abs(found.deviance[place])
         gain = int(found.converged[place]) - int(best.converged[fold])
         margin = rounding - 1e3 * rounding * gain
-        if found.deviance[place] < np.fmin(best.deviance[fold], np.inf) - margin:
+        if gain and not is_smooth:
+            margin = -gain * np.inf
+        if found.deviance[place] + margin < np.fmin(best.deviance[fold], np.inf):
             for ours, theirs in zip(best, found, strict=True):
                 ours[fold] = theirs[place]
 
