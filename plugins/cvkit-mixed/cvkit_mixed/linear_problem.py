@@ -112,7 +112,7 @@ class LinearProblem(Problem):
         if (cells := self._pooled_cells(folds)) is not None:
             # Room is left for every fold's effects, should the adjustment ask for them.
             room = 2**21 // (self.design.size * self.design.leader.width)
-            return max(8, min(BATCH_CELLS // cells, room))
+            return max(8, min(BATCH_CELLS // cells, room if self.uses_effects else len(folds)))
         return max(1, 4 * BATCH_CELLS // self.design.footprint)
 
     def _search(self, objective: Objective, folds: Folds) -> Minima:

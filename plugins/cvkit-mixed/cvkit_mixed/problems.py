@@ -77,12 +77,14 @@ class Problem(ABC):
         inflation: The standardised design of an extra zero's logit, if the model has one.
         n_nuisance: How many of `Fits.parameters` come next after those of the covariances, and
             describe a dispersion or an inflation.
+        uses_effects: Whether the folds' predictions need their random effects.
     """
 
     has_scale: ClassVar[bool] = True
     unit_weight = 1.0
     inflation: Array | None = None
     n_nuisance = 0
+    uses_effects = True
 
     def __init__(
         self, basis: Basis, groupings: Sequence[Grouping], responses: Responses, family: MixedFamily

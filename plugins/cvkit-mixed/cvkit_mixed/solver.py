@@ -29,7 +29,7 @@ class MixedSolver(FoldSolver):
     """Cross-validates a `Problem`.
 
     Args:
-        problem: The model on all rows.
+        problem: The model on all rows, as a copy that the solver may change.
         random_effects: Whether to use the effects of groups seen in training.
         new_groups: What stands in for an effect that is not used.
     """
@@ -37,7 +37,7 @@ class MixedSolver(FoldSolver):
     method = "batched refits"
 
     def __init__(self, problem: Problem, random_effects: bool, new_groups: NewGroups) -> None:
-        self.problem = problem
+        self.problem, problem.uses_effects = problem, random_effects
         self.random_effects, self.averages = random_effects, new_groups == "average"
         self.refits = problem.on_rows
         # With effects, the closed form still costs every fold a pass over the groups.

@@ -85,6 +85,7 @@ class LaplaceObjective(Objective):
         self._all_weights, self.is_smooth = weights, rows.inflation is None
         self._nuisance = slice(design.n_parameters, design.n_parameters + rows.n_nuisance)
         self._folds = np.arange(0)
+        self._glm: Array | None = None  # for one training set, a start for the scan's GLM
         self._spherical = np.zeros((self.m, 1, design.size))
         if spherical is not None:
             self._spherical[...] = spherical
@@ -245,7 +246,7 @@ class LaplaceObjective(Objective):
     def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
         """Quadratic approximations about the modes, and about the fit without random effects."""
         modes, rows = self.modes(parameters, folds, tolerance=np.inf), self.rows
-        coefficients = fit_glm(rows, self._weights, likelihood=self._likelihood)
+        coefficients = fit_glm(rows, self._weights, self._glm, self._likelihood)
         glm = self._likelihood(rows.predictor(coefficients), self._y)
         effects = self.design.on_rows(modes.effects) - modes.change
         return [self._working_deviance(modes.point, effects), self._working_deviance(glm, 0.0)]
@@ -303,6 +304,8 @@ class LaplaceObjective(Objective):
         usual, first = (own == self.design.starts[0]).all(axis=1), self._nuisance.stop
         nuisance = self._cold_nuisance(weights, usual)
         coefficients = fit_glm(self.rows, weights, likelihood=self.rows.given(nuisance))
+        if self.m == 1:
+            self._glm = coefficients[0]
         parameters = np.hstack([own, nuisance, coefficients])
         information = fresh.information(fresh.modes(parameters, np.arange(len(folds))))
         inverse = np.zeros((len(folds), parameters.shape[1], parameters.shape[1]))

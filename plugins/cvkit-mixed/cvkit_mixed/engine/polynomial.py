@@ -39,8 +39,10 @@ class LocalPolynomial:
         self.errors = abs(terms @ self._coefficients - (values - self._level)).max(axis=0)
 
     def _terms(self, points: Array, powers: Array) -> Array:
-        table = ((points - self._centre) / self._reach)[:, :, None] ** np.arange(_DEGREE + 1)
-        return table[:, np.arange(len(self._centre)), powers].prod(axis=2)
+        terms = np.ones((len(powers), len(points)))
+        for values, own in zip(((points - self._centre) / self._reach).T, powers.T, strict=True):
+            terms *= np.vander(values, _DEGREE + 1, increasing=True).T[own]
+        return terms.T
 
     def covers(self, points: Array) -> Array:
         """Which points are inside the box."""
