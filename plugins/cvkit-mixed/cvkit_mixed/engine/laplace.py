@@ -29,6 +29,7 @@ from cvkit_mixed.engine.stacks import diagonals, solve_each
 from cvkit_mixed.engine.system import System, factorise
 
 VAGUE = 0.5  # with this standard error, a dispersion or an inflation may have several optima
+_FAR = 3.0  # a longer Newton step is replaced by one in which no row asks to move further
 _ROUGH = 0.05  # standard errors: near enough for a start
 _MOST_UNSAFE_STEPS = 30  # with more, a mode is about to vanish, and the approximation fails
 _SLOW_STEPS = 6  # a good start needs fewer
@@ -120,12 +121,12 @@ class LaplaceObjective(Objective):
             score, curvature = weights * point.score, weights * point.curvature
             system, step, change = self._newton(roots, spherical, score, curvature)
             unsafe = np.zeros(len(folds), dtype=bool)
-            if not point.concave:  # far from a mode, negative curvatures can turn a step uphill
-                far = abs(change * self._used).max(axis=0) > SAFE_STEP
+            if self.rows.n_nuisance:  # far from a mode, curvatures vanish or turn negative
+                far = abs(change * self._used).max(axis=0) > _FAR
                 unsafe = (far | np.isnan(system.log_determinant)) & np.isfinite(score).all(axis=0)
             if unsafe.any():
-                positive = np.where(unsafe, np.maximum(curvature, 0), curvature)
-                _, step, change = self._newton(roots, spherical, score, positive)
+                damped = np.where(unsafe, np.maximum(curvature, abs(score) / _FAR), curvature)
+                _, step, change = self._newton(roots, spherical, score, damped)
             size = largest(change, self._used)
             if size > SAFE_STEP:
                 self._shorten(point, eta, spherical, step, change)
@@ -134,11 +135,11 @@ class LaplaceObjective(Objective):
             if size > tolerance * (1 if count else 1e-3):
                 eta = eta + change
                 continue
-            if point.concave:
-                break
-            eta = eta + change
-            moved, tied = self._rivals.move(roots, nuisance, eta, spherical)
-            if not (moved | unsafe).any():
+            moved = np.zeros(len(folds), dtype=bool)
+            if not point.concave:
+                eta = eta + change
+                moved, tied = self._rivals.move(roots, nuisance, eta, spherical)
+            if not moved.any() and (point.concave or not unsafe.any()):
                 break
         else:
             spherical[unsafe | (abs(change * self._used).max(axis=0) > tolerance)] = np.nan
@@ -249,13 +250,24 @@ class LaplaceObjective(Objective):
         coefficients = fit_glm(rows, self._weights, self._glm, self._likelihood)
         glm = self._likelihood(rows.predictor(coefficients), self._y)
         effects = self.design.on_rows(modes.effects) - modes.change
-        return [self._working_deviance(modes.point, effects), self._working_deviance(glm, 0.0)]
+        profiles = [self._working_deviance(modes.point, effects), self._working_deviance(glm, 0.0)]
+        if rows.has_dispersion:  # a larger variance may go with a much smaller dispersion
+            eta, nuisance = rows.saturated(), parameters[:, self._nuisance]
+            point = rows.counted(nuisance)(eta, self._y)
+            profiles.append(self._working_deviance(point, eta - rows.predictor(coefficients), True))
+        return profiles
 
-    def _working_deviance(self, point: Likelihood, effects: Array | float) -> Profiled:
-        """``log det M + r`` of the linear model for the working response at a point."""
+    def _working_deviance(
+        self, point: Likelihood, effects: Array | float, free_scale: bool = False
+    ) -> Profiled:
+        """``log det M + r`` of the linear model for the working response at a point.
+
+        With a free residual variance, ``n log r`` takes the place of ``r``.
+        """
         design, weight = self.design, np.maximum(point.weight, np.finfo(float).eps)
         residuals = point.score / weight + effects
         products = CrossProducts.of(design, self.rows.X, residuals, self._weights * weight)
+        counts = self._weights.sum(axis=0)
 
         def deviances(points: Array, places: Array) -> Array:
             own = products.take(places)
@@ -263,7 +275,8 @@ class LaplaceObjective(Objective):
             reduced = eliminate(system, own)[1]
             coefficients = solve_each(reduced[:, :-1, :-1], reduced[:, -1, :-1])
             explained = np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
-            return system.log_determinant + reduced[:, -1, -1] - explained
+            left = reduced[:, -1, -1] - explained
+            return system.log_determinant + (counts[places] * np.log(left) if free_scale else left)
 
         return deviances
 
