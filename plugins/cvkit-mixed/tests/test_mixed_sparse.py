@@ -48,9 +48,12 @@ def test_sparse_and_dense_factorisations_agree(name, monkeypatch):
 @pytest.mark.parametrize(
     "formula", ["c ~ x + (1 | a) + (z | b)", "c ~ x + (1 | a) + (1 | b) + (1 | h)"]
 )
-def test_a_dense_remainder_agrees_with_the_bins(formula, monkeypatch):
-    frame, found = thinly_crossed(150).assign(b=lambda d: d.b % 60), []
-    monkeypatch.setattr(design, "_DENSE_SPEED", np.inf)
+@pytest.mark.parametrize("levels", [40, 110])
+def test_a_dense_remainder_agrees_with_the_bins(formula, levels, monkeypatch):
+    """The more levels, the thinner the crossing, and the more rows are eliminated with fill."""
+    frame, found = thinly_crossed(250), []
+    frame["b"] = np.random.default_rng(0).integers(0, levels, len(frame))
+    frame["c"] *= 1 + frame.b % 3
     for size in (design._SMALL_BIN, 0):
         monkeypatch.setattr(design, "_SMALL_BIN", size)
         fits = lmm(formula, frame), glmm(formula, frame, "poisson")

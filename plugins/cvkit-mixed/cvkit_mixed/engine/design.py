@@ -20,7 +20,6 @@ from cvkit_mixed.engine.grouping import Grouping
 
 _SMALL_BIN = 250  # up to this size, a dense factorisation takes about a millisecond
 _MOST_DENSE_CELLS = 2**27  # a gigabyte, of which an evaluation needs five
-_DENSE_SPEED = 20  # the dense operations that take as long as a sparse one
 
 
 def rows_matrix(places: Array, values: Array, width: int) -> sparse.csr_array:
@@ -111,12 +110,9 @@ class RandomDesign:
         from cvkit_mixed.engine import factorisers  # numba is slow to import
 
         cells = coupling.bins * coupling.bin_size**2
-        too_large = cells > _MOST_DENSE_CELLS
-        # Eliminating the leading factor fills a cell for each pair. With many, a trial is wasted.
-        if too_large or 10 * coupling.n_pairs < cells:
-            trial = factorisers.SparseLDL(crossing)
-            if too_large or _DENSE_SPEED * trial.work < cells * coupling.bin_size:
-                return trial
+        # Eliminating the leading factor fills a cell for each pair. With many, no order is sparse.
+        if cells > _MOST_DENSE_CELLS or coupling.n_pairs < cells:
+            return factorisers.by_fill(crossing)
         if coupling.bins == 1 and self.leader.width == 1 and not coupling.is_crowded:
             return factorisers.DenseRemainder(crossing, self.n_leading)
         return None

@@ -13,6 +13,7 @@ from cvkit.kit import Array
 from cvkit_mixed.engine import kernels
 from cvkit_mixed.engine.crossing import Crossing, Factoriser, Factors
 
+_DENSE_SPEED = 25  # the dense operations that take as long as a sparse one
 _FACTORING = Lock()  # a qdldl solver holds its latest factors, and threads may share a fit
 
 
@@ -22,7 +23,6 @@ class SparseLDL(Factoriser):
     Attributes:
         pattern: The starts and the rows of the factor's columns.
         order: The order of elimination.
-        work: The sum of the squared lengths of those columns.
     """
 
     def __init__(self, crossing: Crossing) -> None:
@@ -30,9 +30,11 @@ class SparseLDL(Factoriser):
         self._entries = self._upper.data - 1
         self._upper.data = (crossing.rows == crossing.columns)[self._entries].astype(float)
         triangle, _, order = self._solver.factors()
-        self.pattern, self.order = kernels.pattern_of(triangle), order.astype(np.uint32)
+        self.pattern, self.order = (
+            kernels.pattern_of(triangle.indptr, triangle.indices),
+            order.astype(np.uint32),
+        )
         self.cells = triangle.nnz
-        self.work = float(np.sum(np.diff(self.pattern[0]) ** 2))
 
     @cached_property
     def _solver(self) -> Any:
@@ -67,25 +69,49 @@ class SparseLDL(Factoriser):
         return np.where(row == column, len(keys) + row, keys.searchsorted(column * size + row))
 
 
-class DenseRemainder(Factoriser):
-    """For ``M = [[A, B], [B', D]]`` with ``A`` diagonal: LAPACK factors ``D - B' inv(A) B``."""
+def by_fill(crossing: Crossing) -> Factoriser:
+    """qdldl's factorisation, unless its last columns are so full that LAPACK should take them."""
+    plan = SparseLDL(crossing)
+    sparse_work = np.append(0, np.cumsum(np.diff(plan.pattern[0]) ** 2.0))
+    work = _DENSE_SPEED * sparse_work + np.arange(crossing.size, -1, -1) ** 3.0
+    cut = int(work.argmin())
+    return DenseRemainder(crossing, cut, plan) if 2 * work[cut] < work[-1] else plan
 
-    def __init__(self, crossing: Crossing, n_leading: int) -> None:
-        upper = sparse.csr_array(crossing.upper)
-        self._pattern, self._entries = kernels.pattern_of(upper), upper.data - 1
-        self._n_leading, self.cells = n_leading, (crossing.size - n_leading) ** 2
-        keys = (
-            np.arange(crossing.size).repeat(np.diff(upper.indptr)) * crossing.size + upper.indices
+
+class DenseRemainder(Factoriser):
+    """The first rows are eliminated one by one, and LAPACK factors what remains as a dense matrix.
+
+    Args:
+        crossing: The pattern.
+        n_leading: How many rows to eliminate.
+        plan: Gives their order and their fill. Without it, they must not meet each other.
+    """
+
+    def __init__(self, crossing: Crossing, n_leading: int, plan: SparseLDL | None = None) -> None:
+        size = crossing.size
+        self._n_leading, self.cells = n_leading, (size - n_leading) ** 2
+        self._order = np.arange(size) if plan is None else plan.order.astype(np.intp)
+        self._position = np.argsort(self._order)
+        ends = self._position[crossing.rows], self._position[crossing.columns]
+        keys = np.minimum(*ends) * size + np.maximum(*ends)
+        if plan is not None:
+            starts, rows = plan.pattern
+            firsts = np.arange(n_leading).repeat(np.diff(starts[: n_leading + 1]))
+            keys = np.append(keys, firsts * size + rows[: len(firsts)])
+        keys, places = np.unique(keys, return_inverse=True)
+        self._in_upper = places[: crossing.n_entries]
+        self._pattern = kernels.pattern_of(
+            keys.searchsorted(np.arange(size + 1) * size), keys % size
         )
-        ends = crossing.rows, crossing.columns
-        self._in_upper = keys.searchsorted(np.minimum(*ends) * crossing.size + np.maximum(*ends))
 
     def __call__(self, values: Array) -> Factors:
-        parts = *self._pattern, values.take(self._entries), self._n_leading
-        pivots = parts[2][parts[0][: self._n_leading]]
+        upper = np.zeros(len(self._pattern[1]))
+        upper[self._in_upper] = values
+        parts = *self._pattern, upper, self._n_leading
         # Transposed, the upper triangle is the lower one that LAPACK works on in place.
         schur = kernels.schur_complement(*parts).T
         factor, failed = lapack.dpotrf(schur, lower=True, overwrite_a=True, clean=False)
+        pivots = upper[self._pattern[0][: self._n_leading]]
         determinant = np.log(pivots).sum() + 2 * np.log(factor.diagonal()).sum()
         return Factors(
             np.nan if failed else determinant,
@@ -94,10 +120,10 @@ class DenseRemainder(Factoriser):
         )
 
     def _solve(self, parts: tuple[Any, ...], factor: Array, vectors: Array) -> Array:
-        solutions = kernels.eliminated(*parts, vectors)
+        solutions = kernels.eliminated(*parts, vectors.take(self._order, axis=1))
         remainder = solutions[:, self._n_leading :]
         remainder[...] = lapack.dpotrs(factor, remainder.T, lower=True)[0].T
-        return kernels.substituted(*parts, solutions)
+        return kernels.substituted(*parts, solutions).take(self._position, axis=1)
 
     def _inverse(self, parts: tuple[Any, ...], factor: Array) -> Array:
         inverse = lapack.dpotri(factor, lower=True)[0].T

@@ -2,11 +2,10 @@
 
 `solve` and `selected_inverse` take a sparse factorisation ``P M P' = (I + T) D (I + T)'``, whose
 ``T`` is strictly lower triangular and stored by columns. The others take the upper triangle of
-``M = [[A, B], [B', D]]``, stored by rows, where ``A`` is diagonal and has ``leading`` rows.
+``M``, stored by rows, with room for the fill that eliminating its ``leading`` rows makes.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numba
 import numpy as np
@@ -14,9 +13,9 @@ import numpy as np
 from cvkit.kit import Array
 
 
-def pattern_of(matrix: Any) -> tuple[Array, Array]:
+def pattern_of(starts: Array, indices: Array) -> tuple[Array, Array]:
     """A compressed matrix's starts and rising indices. Unsigned, these need no check of sign."""
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+    return starts.astype(np.int64), indices.astype(np.uint32)
 
 
 def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -81,14 +80,22 @@ def selected_inverse(starts: Array, rows: Array, values: Array, pivots: Array) -
 
 @_compiled
 def schur_complement(starts: Array, columns: Array, values: Array, leading: int) -> Array:
-    """The upper triangle of ``D - B' inv(A) B``."""
+    """Eliminate the leading rows in place. Returns the upper triangle of what remains."""
     size = len(starts) - 1 - leading
     schur = np.zeros((size, size))
     for row in range(leading):
         for entry in range(starts[row] + 1, starts[row + 1]):
-            multiple, target = values[entry] / values[starts[row]], schur[columns[entry] - leading]
+            multiple = values[entry] / values[starts[row]]
+            if columns[entry] >= leading:
+                target = schur[columns[entry] - leading]
+                for other in range(entry, starts[row + 1]):
+                    target[columns[other] - leading] -= multiple * values[other]
+                continue
+            place = starts[columns[entry]]
             for other in range(entry, starts[row + 1]):
-                target[columns[other] - leading] -= multiple * values[other]
+                while columns[place] < columns[other]:
+                    place += 1
+                values[place] -= multiple * values[other]
     for row in range(size):
         for entry in range(starts[leading + row], starts[leading + row + 1]):
             schur[row, columns[entry] - leading] += values[entry]
@@ -97,7 +104,7 @@ def schur_complement(starts: Array, columns: Array, values: Array, leading: int)
 
 @_compiled
 def eliminated(starts: Array, columns: Array, values: Array, leading: int, vectors: Array) -> Array:
-    """Each row ``(a, d)`` of ``vectors`` as ``(a, d - B' inv(A) a)``."""
+    """Forward substitution through the eliminated rows, for each row of ``vectors``."""
     result = vectors.copy()
     for x in result:
         for row in range(leading):
@@ -111,9 +118,9 @@ def eliminated(starts: Array, columns: Array, values: Array, leading: int, vecto
 def substituted(
     starts: Array, columns: Array, values: Array, leading: int, vectors: Array
 ) -> Array:
-    """Each row ``(a, d)`` of ``vectors`` as ``(inv(A) (a - B d), d)``, in place."""
+    """Back substitution through them, in place."""
     for x in vectors:
-        for row in range(leading):
+        for row in range(leading - 1, -1, -1):
             total = x[row]
             for entry in range(starts[row] + 1, starts[row + 1]):
                 total -= values[entry] * x[columns[entry]]
@@ -125,20 +132,30 @@ def substituted(
 def inverse_from_remainder(
     starts: Array, columns: Array, values: Array, leading: int, remainder: Array
 ) -> Array:
-    """``inv(M)`` on the pattern, given the upper triangle ``S`` of its remainder.
+    """``inv(M)`` on the pattern, given the upper triangle of its remainder.
 
-    A leading row with the values ``(a, b)`` has ``((1 + b' S b / a) / a, -S b / a)``.
+    With ``S`` the inverse's later part, an eliminated row with the values ``(a, b)`` has
+    ``((1 + b' S b / a) / a, -S b / a)``.
     """
     inverse = np.zeros(len(values))
-    for row in range(leading):
+    for row in range(leading - 1, -1, -1):
         pivot, quadratic = values[starts[row]], 0.0
         for entry in range(starts[row] + 1, starts[row + 1]):
-            own = remainder[columns[entry] - leading]
-            total = inverse[entry] + own[columns[entry] - leading] * values[entry]
-            for other in range(entry + 1, starts[row + 1]):
-                cell = own[columns[other] - leading]
-                total += cell * values[other]
-                inverse[other] += cell * values[entry]
+            if columns[entry] >= leading:
+                own = remainder[columns[entry] - leading]
+                total = inverse[entry] + own[columns[entry] - leading] * values[entry]
+                for other in range(entry + 1, starts[row + 1]):
+                    cell = own[columns[other] - leading]
+                    total += cell * values[other]
+                    inverse[other] += cell * values[entry]
+            else:
+                place = starts[columns[entry]]
+                total = inverse[entry] + inverse[place] * values[entry]
+                for other in range(entry + 1, starts[row + 1]):
+                    while columns[place] < columns[other]:
+                        place += 1
+                    total += inverse[place] * values[other]
+                    inverse[other] += inverse[place] * values[entry]
             quadratic += total * values[entry]
             inverse[entry] = -total / pivot
         inverse[starts[row]] = (1 + quadratic / pivot) / pivot
