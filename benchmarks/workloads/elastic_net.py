@@ -1,7 +1,8 @@
 """Cross-validated lasso paths, beside cv.glmnet and LassoCV on the same folds and penalties.
 
-The gap is between the curves of mean squared error, relative to their lowest value. The peers'
-tolerances are set for a gap of about 1e-5, the accuracy to which the tests hold cvkit.
+The gap is between the curves of mean squared error, relative to their lowest value. glmnet's
+threshold is set for a gap of about 1e-5, the accuracy to which the tests hold cvkit. On the larger
+least-squares problems it is left looser, which favours glmnet and keeps the run short.
 """
 
 import subprocess
@@ -104,12 +105,12 @@ def against_lasso_cv(n: int, p: int) -> Race:
 
 
 for n, p, family, threshold, target in [
-    (1000, 40, "gaussian", 1e-11, 5),
+    (1000, 40, "gaussian", 1e-10, 5),
     (100_000, 100, "gaussian", 1e-7, 10),
-    (1000, 40, "binomial", 1e-11, 2),
-    (50_000, 50, "binomial", 1e-7, 4),
-    (2000, 500, "gaussian", 1e-13, 2),
-    (200, 5000, "gaussian", 1e-13, 2),
+    (1000, 40, "binomial", 1e-9, 2),
+    (50_000, 50, "binomial", 1e-9, 4),
+    (2000, 500, "gaussian", 1e-9, 2),
+    (200, 5000, "gaussian", 1e-11, 2),
 ]:
     label = "Lasso" if family == "gaussian" else "Logistic lasso"
     race = partial(against_glmnet, n, p, family, threshold)
