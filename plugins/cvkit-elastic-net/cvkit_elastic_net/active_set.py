@@ -146,8 +146,8 @@ def _minimise(
         for j in range(size):
             violation = _violation(score[j], b[j], l1[j], l2[j])
             worst = max(worst, violation)
-            if signs[j] == 0 and violation > strongest * (1 + _TIE):
-                entering, strongest = j, violation
+            if signs[j] == 0 and violation > strongest:
+                entering, strongest = j, violation + _TIE * abs(score[j])
         if worst <= tolerance or refinements > _MOST_REFINEMENTS:
             break
         refinements = refinements + 1 if entering < 0 else 0

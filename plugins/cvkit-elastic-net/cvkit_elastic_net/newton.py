@@ -10,6 +10,9 @@ from cvkit_elastic_net.problem import Problem, uncertified
 # penalty it must also be below the second share of that, as far as rounding, the third, allows.
 _OF_RESPONSE, _OF_PENALTY, _ROUNDING = 1e-8, 1e-5, 1e-11
 _SLOW = 0.1  # a step that leaves more than this share of the violation calls for a new Hessian
+_DOUBTFUL = 0.5  # one that leaves more than this may have overshot
+_LONG_STEP = 1.0  # in a standardised coefficient
+_LEAST_CURVATURE = 1e-13  # keeps a step finite where fitted probabilities have reached 0 or 1
 _SPARE_COLUMNS = 100
 _MOST_STEPS, _MOST_HALVINGS = 300, 60
 
@@ -96,8 +99,12 @@ class Fits:
             self._update_scores(fits)
             violations = largest_violations(b, self.scores, *penalty)
             slow = violations > np.maximum(_SLOW * before, tolerances)
-            for fit in slow.nonzero()[0].tolist():
-                if violations[fit] >= before[fit] and self._backtrack(fit, previous[fit], *penalty):
+            doubtful = slow & (violations > _DOUBTFUL * before)
+            if not self._problem.is_least_squares:
+                # A long step can lower the violation, yet land where the deviance is far higher.
+                doubtful |= abs(b - previous).max(axis=1, initial=0) > _LONG_STEP
+            for fit in (slow | doubtful).nonzero()[0].tolist():
+                if doubtful[fit] and self._backtrack(fit, previous[fit], *penalty):
                     violations = largest_violations(b, self.scores, *penalty)
                 self._update_hessian(fit)
                 renewed[fit] = True
@@ -110,7 +117,7 @@ class Fits:
         """Each row's weighted second derivative."""
         problem, weights = self._problem, self._weights[fit]
         curvatures = problem.family.curvature(self._linear(fit, self.coefficients[fit]), problem.y)
-        return np.where((weights > 0) & (curvatures > 0), weights * curvatures, 0)
+        return np.where(weights > 0, weights * np.fmax(curvatures, _LEAST_CURVATURE), 0)
 
     def _linear(self, fit: int, coefficients: Array) -> Array:
         problem = self._problem

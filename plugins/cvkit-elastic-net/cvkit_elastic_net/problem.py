@@ -11,30 +11,9 @@ import numpy as np
 
 import cvkit
 from cvkit.kit import Array, blocks, listing, take_rows
+from cvkit_elastic_net.families import Normal, family_of
 
-# The links under which any linear predictor is allowed and the deviance is convex.
-_LINKS = {
-    "Gaussian": ("identity",),
-    "Binomial": ("logit", "probit", "cloglog", "loglog"),
-    "Poisson": ("log",),
-}
 _ROUNDING = 1e-13  # a column whose SD is below this share of its mean is constant
-
-
-class Normal:
-    """Least squares, with those methods of `cvkit.kit.Family` that the solvers call."""
-
-    def mean(self, eta: Array) -> Array:
-        return eta
-
-    def score(self, eta: Array, y: Array) -> Array:
-        return y - eta
-
-    def curvature(self, eta: Array, y: Array) -> Array:
-        return np.ones_like(eta)
-
-    def deviance(self, eta: Array, y: Array) -> Array:
-        return (y - eta) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +38,7 @@ class Problem:
     @classmethod
     def of(cls, design: cvkit.Design | None, name: str, keep: Sequence[str]) -> Problem:
         """Check that the model called ``name`` is one that can be penalised."""
-        family = _family(design, name)
+        family = family_of(design, name)
         assert design is not None
         penalised = np.ones(len(design.names))
         penalised[_free_columns(design, keep)] = 0
@@ -179,21 +158,6 @@ def _by_rows(X: Array) -> Array:
     for block in blocks(len(X), min(X.shape[1], 2**9), 2**15):
         copy[block] = X[block]
     return copy
-
-
-def _family(design: cvkit.Design | None, name: str) -> Any:
-    if design is not None and design.least_squares:
-        return Normal()
-    family = None if design is None else design.family
-    if family is not None and family.known:
-        link = type(family.native.link).__name__.lower()
-        if family.concave and link in _LINKS.get(family.name, ()):
-            return Normal() if family.name == "Gaussian" else family
-    raise ValueError(
-        f"ElasticNet cannot penalise {name}. It takes OLS and WLS, binomial models with the "
-        "logit, probit, cloglog or loglog link, and Poisson models with the log link, all fitted "
-        "without a penalty. Fit one of those, or use cvkit.Stepwise."
-    )
 
 
 def _free_columns(design: cvkit.Design, keep: Sequence[str]) -> list[int]:

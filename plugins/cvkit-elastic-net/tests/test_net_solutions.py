@@ -160,6 +160,18 @@ def test_a_fold_whose_response_is_constant_predicts_that_constant(name):
     np.testing.assert_allclose(path.to_frame()["value"], 1, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["logit", "cloglog", "loglog"])
+def test_fits_that_reach_the_tails_are_certified(name):
+    # Skewed columns, one heavy row and a free column that may separate the response.
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, weights = sm.add_constant(rng.lognormal(size=(14, 3))), np.ones(14)
+        y, weights[0] = (X[:, 1] + rng.normal(0, 0.5, 14) > 1.2) * 1.0, 1e4
+        fit = sm.GLM(y, X, FAMILIES[name], var_weights=weights).fit(maxiter=3)
+        path = ElasticNet(penalties=10, keep="x1").path(fit, k=3, seed=1)
+        assert path.to_frame()["value"].between(0, 1).all()
+
+
 def test_a_solution_that_is_not_certified_is_refused(monkeypatch):
     X, y = drawn(np.random.default_rng(7), 50, 3, "logit")
     monkeypatch.setattr(newton, "_MOST_STEPS", 2)
