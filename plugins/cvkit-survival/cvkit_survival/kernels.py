@@ -145,6 +145,19 @@ def column_totals(slots: Slots, X: Array, weighted: Array) -> Array:
 
 
 @_compiled
+def event_totals(slots: Slots, X: Array, weighted: Array, wanted: Array) -> Array:
+    """For each of the rising slots ``wanted``, the total of ``weighted`` times ``X`` that fails."""
+    table, place = np.zeros((len(wanted), X.shape[1])), 0
+    for row in range(len(X)):
+        while place < len(wanted) and wanted[place] < slots.last[row]:
+            place += 1
+        if place < len(wanted) and wanted[place] == slots.last[row] and slots.event[row]:
+            for column in range(X.shape[1]):
+                table[place, column] += weighted[row] * X[row, column]
+    return table
+
+
+@_compiled
 def _add(tree: Array, slot: int, weight: float) -> None:
     """Add to one slot of a Fenwick tree."""
     place = slot + 1

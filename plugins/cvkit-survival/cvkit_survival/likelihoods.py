@@ -3,15 +3,18 @@
 import numpy as np
 
 from cvkit import SplitScores, note
-from cvkit.kit import Array, maximise
+from cvkit.kit import Array, blocks, maximise
 from cvkit_survival.response import EVENT
 from cvkit_survival.risk_sets import RiskSets
 
 
 def partial_likelihood_batch(y: Array, yhat: Array, weights: Array) -> Array:
     """Minus the log partial likelihood, per event."""
-    sets = RiskSets.of(y)
-    return -sets.log_likelihoods(sets.sort(yhat), sets.sort(weights)) / (weights @ y[:, EVENT])
+    sets, found = RiskSets.of(y), np.empty(weights.shape[:-1])
+    for part in blocks(*yhat.shape):  # a few splits at a time stay in the processor's cache
+        counts = sets.sort(weights[..., part, :])
+        found[..., part] = sets.log_likelihoods(sets.sort(yhat[part]), counts)
+    return -found / (weights @ y[:, EVENT])
 
 
 def partial_likelihood(y: Array, yhat: Array, weights: Array) -> float:

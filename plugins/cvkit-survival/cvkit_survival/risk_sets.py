@@ -83,7 +83,7 @@ class RiskSets:
 
     def sort(self, values: Array) -> Array:
         """Put the last axis in the order of these rows."""
-        return values.take(self.order, axis=-1)
+        return values.take(self.order, axis=-1, mode="clip")  # which spares checking the bounds
 
     def unsort(self, values: Array) -> Array:
         """The inverse of `sort`."""
@@ -116,12 +116,6 @@ class RiskSets:
         at_risk = kernels.column_totals(self.slots, X, risks * counts)
         return _Moments(risks, table[:, 2], sums, hazards, at_risk)
 
-    def _failing(self, X: Array, weighted: Array, wanted: Array) -> Array:
-        """The total of ``weighted`` times ``X`` over the events of each ``wanted`` slot."""
-        rows = np.flatnonzero(self.slots.event & wanted[self.slots.last])
-        starts = np.flatnonzero(np.diff(self.slots.last[rows], prepend=-1))
-        return np.add.reduceat(X[rows] * weighted[rows, None], starts)
-
     def derivatives(self, X: Array, eta: Array, counts: Array) -> tuple[Array, Array]:
         """The score and the information.
 
@@ -131,8 +125,8 @@ class RiskSets:
         risks, _, sums, hazards, at_risk = self._moments(X, eta, counts)
         expected = counts * risks * hazards
         information = gram(X, expected) - gram(at_risk, sums[:, 2])
-        if (tied := sums[:, 3] > 0).any():
-            failing = self._failing(X, risks * counts, tied)
+        if len(tied := np.flatnonzero(sums[:, 3])):
+            failing = kernels.event_totals(self.slots, X, risks * counts, tied)
             cross = (at_risk[tied].T * sums[tied, 3]) @ failing
             information += cross + cross.T - gram(failing, sums[tied, 4])
         return (counts * self.slots.event - expected) @ X, information
