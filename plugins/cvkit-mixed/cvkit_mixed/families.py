@@ -213,7 +213,7 @@ class MixedFamily(NamedTuple):
         settings: dict[str, Any] = {"dispersion": scale} if self.has_dispersion else {}
         if self.name == "NegativeBinomial":
             settings["terms"] = dispersed.count_terms(rows.y, scale)
-        likelihood = partial(self.likelihood, **settings)
+        likelihood: Any = partial(self.likelihood, **settings)
         if variance is None and self.has_dispersion:  # the shared formulas fail as it vanishes
             return likelihood(eta, rows.y).log_likelihood + self.log_constant(rows)
         if variance is None or binary:  # the mean of a binary response is its whole distribution

@@ -4,7 +4,7 @@ from typing import Any
 
 from cvkit_mixed.estimator import Laplace, Linear
 from cvkit_mixed.families import MixedFamily
-from cvkit_mixed.model import read_rows
+from cvkit_mixed.reading import read_rows
 from cvkit_mixed.results import MixedResults
 
 

@@ -11,8 +11,8 @@ from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.estimator import MixedEstimator
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.generalised_problem import GeneralisedProblem
-from cvkit_mixed.model import read_rows
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
+from cvkit_mixed.reading import read_rows
 from cvkit_mixed.results import MixedResults
 
 # The names that these classes had in version 0.1.0.

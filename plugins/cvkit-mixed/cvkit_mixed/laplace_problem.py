@@ -108,7 +108,7 @@ class LaplaceProblem(GeneralisedProblem):
             logits = self.inflation @ self.inflation_coefficients(fits)[0]
             if (logits < special.logit(_NEGLIGIBLE)).all():
                 remarks.append("The zero inflation is at its boundary: there are no extra zeros.")
-            elif count := np.count_nonzero(abs(logits) > -special.logit(_NEGLIGIBLE)):
+            elif count := int(np.sum(abs(logits) > -special.logit(_NEGLIGIBLE))):
                 remarks.append(
                     f"The zero inflation is at its boundary in {kit.counted(count, 'row')}, where "
                     "the probability of an extra zero is 0 or 1."

@@ -13,8 +13,7 @@ from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping, standardiser
 from cvkit_mixed.engine.linear import CrossProducts
 from cvkit_mixed.engine.links import Likelihood
-from cvkit_mixed.engine.objective import BATCH_CELLS
-from cvkit_mixed.engine.search import FEW_LEVELS
+from cvkit_mixed.engine.objective import BATCH_CELLS, FEW_LEVELS
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.influence import Influence
 

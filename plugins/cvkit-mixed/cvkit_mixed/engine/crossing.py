@@ -73,7 +73,8 @@ class Crossing:
     """
 
     def __init__(self, groupings: Sequence[Grouping], lead: int) -> None:
-        self.slots, self.size = [np.empty(0)] * len(groupings), 0
+        self.slots: list[Array] = [np.empty(0)] * len(groupings)
+        self.size = 0
         for place in sorted(range(len(groupings)), key=lambda place: place != lead):
             count, width = groupings[place].levels, groupings[place].width
             self.slots[place] = self.size + np.arange(count * width).reshape(width, count).T

@@ -13,7 +13,7 @@ from cvkit.kit import Array
 from cvkit_mixed.engine import kernels
 from cvkit_mixed.engine.crossing import Crossing, Factoriser, Factors
 
-_DENSE_SPEED = 25  # the dense operations that take as long as a sparse one
+_DENSE_SPEED = 100  # the dense operations that take as long as a sparse one
 _FACTORING = Lock()  # a qdldl solver holds its latest factors, and threads may share a fit
 
 

@@ -3,6 +3,7 @@
 `solve` and `selected_inverse` take a sparse factorisation ``P M P' = (I + T) D (I + T)'``, whose
 ``T`` is strictly lower triangular and stored by columns. The others take the upper triangle of
 ``M``, stored by rows, with room for the fill that eliminating its ``leading`` rows makes.
+The busiest loops count from zero over slices, which spares numba its checks for negative indices.
 """
 
 from collections.abc import Callable
@@ -88,8 +89,9 @@ def schur_complement(starts: Array, columns: Array, values: Array, leading: int)
             multiple = values[entry] / values[starts[row]]
             if columns[entry] >= leading:
                 target = schur[columns[entry] - leading]
-                for other in range(entry, starts[row + 1]):
-                    target[columns[other] - leading] -= multiple * values[other]
+                places, later = columns[entry : starts[row + 1]], values[entry : starts[row + 1]]
+                for other in range(len(later)):
+                    target[np.uintp(places[other] - leading)] -= multiple * later[other]
                 continue
             place = starts[columns[entry]]
             for other in range(entry, starts[row + 1]):
@@ -144,10 +146,12 @@ def inverse_from_remainder(
             if columns[entry] >= leading:
                 own = remainder[columns[entry] - leading]
                 total = inverse[entry] + own[columns[entry] - leading] * values[entry]
-                for other in range(entry + 1, starts[row + 1]):
-                    cell = own[columns[other] - leading]
-                    total += cell * values[other]
-                    inverse[other] += cell * values[entry]
+                first, stop, value = entry + 1, starts[row + 1], values[entry]
+                places, later, sums = columns[first:stop], values[first:stop], inverse[first:stop]
+                for other in range(len(later)):
+                    cell = own[np.uintp(places[other] - leading)]
+                    total += cell * later[other]
+                    sums[other] += cell * value
             else:
                 place = starts[columns[entry]]
                 total = inverse[entry] + inverse[place] * values[entry]

@@ -5,6 +5,7 @@ Z L u`` and ``M`` holds the curvatures there. Parameters are those of ``L``, the
 parameters of `Observations`, then ``beta``.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,14 @@ from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.dispersed import Slopes
 from cvkit_mixed.engine.linear import CrossProducts, eliminate, weighted_grams
 from cvkit_mixed.engine.links import Likelihood
-from cvkit_mixed.engine.objective import LIFT, Evaluate, Objective, Profiled, positive_inverse
+from cvkit_mixed.engine.objective import (
+    FEW_LEVELS,
+    LIFT,
+    Evaluate,
+    Objective,
+    Profiled,
+    positive_inverse,
+)
 from cvkit_mixed.engine.observations import (
     MOST_STEPS,
     SAFE_STEP,
@@ -25,7 +33,8 @@ from cvkit_mixed.engine.observations import (
     total,
 )
 from cvkit_mixed.engine.rival_modes import RivalModes
-from cvkit_mixed.engine.stacks import diagonals, solve_each
+from cvkit_mixed.engine.scan import working_deviance
+from cvkit_mixed.engine.stacks import diagonals
 from cvkit_mixed.engine.system import System, factorise
 
 VAGUE = 0.5  # with this standard error, a dispersion or an inflation may have several optima
@@ -242,6 +251,7 @@ class LaplaceObjective(Objective):
         doubts = ~(errors < VAGUE).all(axis=1)
         if self.rows.has_dispersion:
             doubts |= abs(own[:, 0]) < np.maximum(LIFT / 10, 2 * errors[:, 0])
+            doubts |= self.design.leader.levels < FEW_LEVELS  # a scan is too rough to tell then
         return doubts
 
     def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:
@@ -250,35 +260,13 @@ class LaplaceObjective(Objective):
         coefficients = fit_glm(rows, self._weights, self._glm, self._likelihood)
         glm = self._likelihood(rows.predictor(coefficients), self._y)
         effects = self.design.on_rows(modes.effects) - modes.change
-        profiles = [self._working_deviance(modes.point, effects), self._working_deviance(glm, 0.0)]
+        working = partial(working_deviance, self.design, rows.X, self._weights)
+        profiles = [working(modes.point, effects), working(glm, 0.0)]
         if rows.has_dispersion:  # a larger variance may go with a much smaller dispersion
             eta, nuisance = rows.saturated(), parameters[:, self._nuisance]
             point = rows.counted(nuisance)(eta, self._y)
-            profiles.append(self._working_deviance(point, eta - rows.predictor(coefficients), True))
+            profiles.append(working(point, eta - rows.predictor(coefficients), True))
         return profiles
-
-    def _working_deviance(
-        self, point: Likelihood, effects: Array | float, free_scale: bool = False
-    ) -> Profiled:
-        """``log det M + r`` of the linear model for the working response at a point.
-
-        With a free residual variance, ``n log r`` takes the place of ``r``.
-        """
-        design, weight = self.design, np.maximum(point.weight, np.finfo(float).eps)
-        residuals = point.score / weight + effects
-        products = CrossProducts.of(design, self.rows.X, residuals, self._weights * weight)
-        counts = self._weights.sum(axis=0)
-
-        def deviances(points: Array, places: Array) -> Array:
-            own = products.take(places)
-            system = factorise(design, own.random, design.roots(points))
-            reduced = eliminate(system, own)[1]
-            coefficients = solve_each(reduced[:, :-1, :-1], reduced[:, -1, :-1])
-            explained = np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
-            left = reduced[:, -1, -1] - explained
-            return system.log_determinant + (counts[places] * np.log(left) if free_scale else left)
-
-        return deviances
 
     def information(self, modes: Modes) -> Array:
         """The information on ``beta`` with the covariance held fixed, for the latest modes."""

@@ -12,6 +12,7 @@ from cvkit_mixed.engine.bfgs import Minima, Start
 from cvkit_mixed.engine.design import RandomDesign
 
 BATCH_CELLS = 2**17  # arrays of this size stay in the cache
+FEW_LEVELS = 50  # with fewer, chance alone can give a deviance several minima
 LIFT = 0.2  # far enough from zero for the gradient to tell which way a variance should go
 
 Evaluate: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]

@@ -13,7 +13,11 @@ import numpy as np
 from cvkit import kit
 from cvkit.kit import Array
 from cvkit_mixed.engine.design import RandomDesign
-from cvkit_mixed.engine.objective import BATCH_CELLS, Objective
+from cvkit_mixed.engine.linear import CrossProducts, eliminate
+from cvkit_mixed.engine.links import Likelihood
+from cvkit_mixed.engine.objective import BATCH_CELLS, Objective, Profiled
+from cvkit_mixed.engine.stacks import solve_each
+from cvkit_mixed.engine.system import factorise
 
 # The grid of arcsinh(SD / a level's standard error). It is coarse where the deviance is straight.
 _GRID = np.array([0.1, 0.8, 1.6, 2.5, 3.5, 5.0, 7.5, 11.0])
@@ -70,6 +74,33 @@ class Scan(NamedTuple):
         padded = np.pad(deviances, [(0, 0), (0, 0), (1, 1)], constant_values=np.inf)
         lowest = (deviances < padded[..., :-2]) & (deviances <= padded[..., 2:])
         return self.points[lowest], np.nonzero(lowest)[0]
+
+
+def working_deviance(
+    design: RandomDesign,
+    X: Array,
+    weights: Array,
+    point: Likelihood,
+    effects: Array | float,
+    free_scale: bool = False,
+) -> Profiled:
+    """``log det M + r`` of the linear model for a generalised model's working response.
+
+    ``effects`` is the part of the predictor at ``point`` that ``X`` and the offset do not give.
+    With a free residual variance, ``n log r`` takes the place of ``r``.
+    """
+    weight, counts = np.maximum(point.weight, np.finfo(float).eps), weights.sum(axis=0)
+    products = CrossProducts.of(design, X, point.score / weight + effects, weights * weight)
+
+    def deviances(points: Array, places: Array) -> Array:
+        own = products.take(places)
+        system = factorise(design, own.random, design.roots(points))
+        reduced = eliminate(system, own)[1]
+        coefficients = solve_each(reduced[:, :-1, :-1], reduced[:, -1, :-1])
+        left = reduced[:, -1, -1] - np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
+        return system.log_determinant + (counts[places] * np.log(left) if free_scale else left)
+
+    return deviances
 
 
 def _grid_through(design: RandomDesign, parameters: Array, weight: float) -> tuple[Array, Array]:

@@ -6,11 +6,10 @@ from cvkit import kit
 from cvkit.kit import Array
 from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.design import RandomDesign
-from cvkit_mixed.engine.objective import BATCH_CELLS, LIFT, Objective
+from cvkit_mixed.engine.objective import BATCH_CELLS, FEW_LEVELS, LIFT, Objective
 from cvkit_mixed.engine.scan import Scan
 from cvkit_mixed.engine.stacks import diagonals
 
-FEW_LEVELS = 50  # with fewer, chance alone can give a deviance several minima
 CERTIFIED = 1e-4  # the largest score at a returned point, in standard errors
 _ROUNDED = 1e-3  # the same, where a second descent shows that rounding allows no better
 _BROAD = 0.3  # a valley with this standard error could hold two minima between points of a scan
