@@ -37,6 +37,7 @@ nav:
       - guides/intervals.md
       - guides/validation-study.md
       - guides/time-series.md
+      - guides/survival.md
       - guides/classes.md
       - guides/mixed-models.md
       - guides/parallel.md
@@ -54,6 +55,7 @@ nav:
       - plugins/cvkit-mixed.md
       - plugins/cvkit-multinomial.md
       - plugins/cvkit-sklearn.md
+      - plugins/cvkit-survival.md
   - Extending:
       - plugin-tutorial.md
       - plugin-resampling.md

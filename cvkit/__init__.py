@@ -34,7 +34,7 @@ from cvkit.splitting.k_fold import KFold
 from cvkit.splitting.rolling import Rolling
 from cvkit.splitting.rseed import RSeed
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if not TYPE_CHECKING:  # a checker that saw __getattr__ would accept any misspelt name
 

@@ -10,6 +10,7 @@ from string import Template
 
 import importlib_metadata
 
+from cvkit import __version__
 from cvkit.models import registry
 
 _SCAFFOLD = {
@@ -22,6 +23,7 @@ _SCAFFOLD = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="cvkit", description="Manage cvkit's plugins.")
+    parser.add_argument("--version", action="version", version=f"cvkit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("plugins", help="list each plugin, what it offers, and any load error")
     new = commands.add_parser("new-plugin", help="write a plugin package with its own tests")
@@ -43,6 +45,7 @@ def describe(plugin: registry.Plugin) -> str:
         "hooks": plugin.binding.hooks if plugin.binding else (),
         "criteria": plugin.criteria,
         "procedures": plugin.procedures,
+        "schemes": plugin.schemes,
         "failed to load": [plugin.error] if plugin.error else (),
     }
     lines = [f"  {label}: {', '.join(names)}" for label, names in offers.items() if names]

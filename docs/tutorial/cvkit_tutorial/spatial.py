@@ -41,12 +41,9 @@ class SpatialBlocks(cvkit.Scheme):
 
     def spread(
         self, values: np.ndarray, rows: np.ndarray, frame: pd.DataFrame, units: cvkit.Units
-    ) -> cvkit.Spread:
+    ) -> cvkit.Spread | None:
         """Neighbours' losses are alike, so the standard error counts blocks and not rows."""
-        totals = np.bincount(self._blocks(frame)[rows], units.deviations(values, rows))
-        count = len(totals)
-        se = np.sqrt(count / (count - 1) * (totals @ totals))
-        return cvkit.Spread(float(se), df=count - 1, counting="blocks")
+        return units.clustered(self._blocks(frame)).spread(values, rows)
 
     def _points(self, frame: pd.DataFrame) -> np.ndarray:
         points = frame.reindex(columns=list(self.coordinates)).to_numpy(float)
