@@ -120,6 +120,23 @@ def test_a_model_on_its_boundary_is_the_poisson_model(family, inflation, remarks
     assert ours.value == pytest.approx(theirs.value)
 
 
+def test_estimates_and_standard_errors_are_those_of_glmmtmb():
+    fit = glmm("both ~ x + (1 | g)", simulated(), "negative_binomial", zero_inflation="z")
+    estimates, errors = [*fit.params, *fit.inflation_params], [*fit.bse, *fit.inflation_bse]
+    assert_allclose(estimates, [1.4463789, 0.4539574, -1.0547558, 0.7207687], rtol=1e-4)
+    assert_allclose(errors, [0.1149749, 0.06069669, 0.1943933, 0.1910639], rtol=1e-4)
+    assert fit.aic == pytest.approx(2 * (529.0202 + 6), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["negative binomial", "gamma"])
+def test_leaving_out_one_of_very_many_groups(name):
+    frame = simulated(groups=600, size=4)
+    tests = [np.flatnonzero(frame.g == group) for group in (0, 1, 2)]
+    result = cvkit.cv(fitted(name, frame), folds=cvkit.Folds.from_tests(len(frame), tests))
+    fresh = fitted(name, frame.drop(tests[1])).predict(frame.iloc[tests[1]])
+    assert_allclose(result.predictions[tests[1]], fresh, rtol=1e-6)
+
+
 def test_log_scores_compare_count_families_and_deviances_do_not():
     frame = simulated().assign(both=lambda d: d.both + 1)
     fits = {

@@ -214,7 +214,7 @@ class LaplaceObjective(Objective):
         # The gradient of log det M in each linear predictor, directly and then through the modes.
         variances = laplace.variances()
         variances *= self._weights
-        in_eta = variances * point.determinant_slope
+        in_eta = point.determinant_slope * variances
         adjoint = observed.solve(observed.to_spherical(design.totals(in_eta)))
         # The last Newton step enters as a correction, which spares a pass over the rows.
         score = modes.score - modes.curvature * modes.change

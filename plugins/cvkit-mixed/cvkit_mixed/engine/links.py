@@ -116,11 +116,15 @@ class Logit(Likelihood):
 
     @cached_property
     def weight(self) -> Array:
-        return self._odds_against * self.mean * self.mean
+        weight = self._odds_against * self.mean
+        weight *= self.mean
+        return weight
 
     @property
     def determinant_slope(self) -> Array:
-        return self.weight * (1 - 2 * self.mean)
+        slope = 1 - 2 * self.mean
+        slope *= self.weight
+        return slope
 
 
 class _Threshold(Likelihood):
