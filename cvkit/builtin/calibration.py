@@ -228,6 +228,7 @@ CRITERIA = (
         better=1.0,
         responses=_NUMBERS,
         influence=oe_influence,
+        bounds=(0, np.inf),
         of_probabilities=True,
         batch=oe_ratio,
     ),

@@ -54,6 +54,9 @@ def auc(y: Array, yhat: Array, weights: Array, folds: Array) -> float:
         raise ValueError(
             "The criterion 'auc' compares rows within a fold, but no fold holds both classes. "
             "Use fewer, larger folds."
+            if folds.any()
+            else "The criterion 'auc' compares events with non-events, but these rows hold only "
+            "one class. Use 'brier', or rows with both."
         )
     for fold in np.flatnonzero((pairs == 0) & (np.bincount(folds) > 0)).tolist():
         note("A fold that holds only one class adds nothing to 'auc'.", warn=True, fold=fold)

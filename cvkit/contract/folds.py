@@ -72,8 +72,8 @@ class Folds:
         ``trains`` may be a function of a split's number. It is then called when a split is
         needed, so that the training sets are never all in memory.
         """
-        rows = np.concatenate([np.sort(test) for test in tests]).astype(np.intp, copy=False)
-        sizes = np.array([len(test) for test in tests])
+        tests = [_positions(test, n, split) for split, test in enumerate(tests)]
+        rows, sizes = np.concatenate(tests), np.array([len(test) for test in tests])
         trains = Lazy(trains, range(len(tests))) if callable(trains) else trains
         return Folds(n, rows, _bounds(sizes), trains, names=names)
 
@@ -335,6 +335,18 @@ class _PlacedResamples(Resamples):
 
     def test(self, split: int) -> Array:
         return self._positions[self._resamples.test(split)]
+
+
+def _positions(test: Array, n: int, split: int) -> Array:
+    """A split's test rows in rising order, from their positions or a mask."""
+    test = np.asarray(test)
+    rows = np.flatnonzero(test) if test.dtype == bool and len(test) == n else np.sort(test)
+    if len(rows) and not (rows.dtype.kind in "iu" and rows[0] >= 0 and rows[-1] < n):
+        raise ValueError(
+            f"Split {split} tests the rows {rows[0]} to {rows[-1]}, which are not positions among "
+            f"{n:,} rows. Give whole numbers from 0 to {n - 1}, and not index labels."
+        )
+    return rows.astype(np.intp, copy=False)
 
 
 def _train_of(split: tuple[Folds, int]) -> Array:

@@ -1,5 +1,6 @@
 """The sentences and the table that say what a run did."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -54,7 +55,7 @@ def model_facts(run: Run) -> Facts:
     candidate, info = run.candidate, run.candidate.model.info
     facts = [("Response", candidate.model.response.name)]
     if candidate.chosen.selection.model is None:
-        facts = [("Formula", info.formula)] if info.formula else facts
+        facts = [("Formula", _shortened(info.formula))] if info.formula else facts
         if info.features is not None:
             facts.append(("Features", listing(list(info.features), 20)))
     if candidate.procedure is not None:
@@ -140,6 +141,10 @@ def figures_table(rows: Mapping[str, Mapping[str, Any]], level: float) -> list[S
         cells = {key: figure(row.get(key), noise) for key in headers}
         table.append([name, *(cells | {"limits": limits(row["lower"], row["upper"])}).values()])
     return without_empty_columns(table)
+
+
+def _shortened(formula: str) -> str:
+    return formula if len(formula) <= 600 else textwrap.shorten(formula, 600, placeholder=" ...")
 
 
 def interval_header(level: float) -> str:

@@ -92,7 +92,9 @@ class Candidate:
         adjusted = []
         if adjust is not False and first.is_partition:
             adjusted = [at for at, each in enumerate(scorers) if each.is_mean]
-        quadratic = len(first) > 100 and len(first) * first.n > _MOST_PREDICTIONS
+        classes = self.model.response.classes if "classes" in self.model.response.types else None
+        predictions = len(first) * first.n * (1 if classes is None else len(classes))
+        quadratic = len(first) > 100 and predictions > _MOST_PREDICTIONS
         if adjust is None and quadratic and not solver.refits:
             cheap = [at for at in adjusted if solver.closed_form and scorers[at].is_squared_error]
             if len(cheap) < len(adjusted):

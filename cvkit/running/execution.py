@@ -30,6 +30,8 @@ _ANY_CODING = frozenset(
     "calibration_slope".split()
 )
 
+_SMALL_CLUSTER = 20  # rows; smaller ones are seldom centres, within which one would mean to compare
+
 
 class Entry(NamedTuple):
     """A model as the user gave it, and the steps to run before each of its fits."""
@@ -130,6 +132,7 @@ def _set_up(
             candidates[name] = Candidate(whole, criteria, procedure, others)
         if candidates[name].chosen.coefficients is not None:
             notes[name] = [each for each in notes[name] if not each.of_estimate]
+    _note_within_clusters(criteria, plan)
     if len(every) > 1:
         for scorer in next(iter(candidates.values())).scorers:
             _check_one_meaning(scorer, every)
@@ -155,6 +158,23 @@ def _note_withheld(model: ClaimedModel, stratify: Any) -> None:
             f"one, pass its values: stratify=data[{stratify!r}].to_numpy().",
             warn=True,
         )
+
+
+def _note_within_clusters(criteria: Sequence[Criterion], plan: Plan) -> None:
+    """A criterion that stays within folds answers another question when each is one cluster."""
+    clusters, folds = plan.units.clusters, plan.first
+    if clusters is None or not (
+        folds.is_partition and len(clusters.labels) == len(folds) < folds.n
+    ):
+        return
+    for each in criteria:
+        if each.score and "folds" in parameters_of(each.score):
+            is_small = folds.n < _SMALL_CLUSTER * len(folds)
+            note(
+                f"Each fold is one cluster, so {each.name!r} compares rows within a cluster only, "
+                "while its full-sample value also compares clusters. For that, pass k=10 as well.",
+                warn=is_small,
+            )
 
 
 def _check_one_meaning(scorer: Scorer, models: Mapping[Any, ClaimedModel]) -> None:

@@ -35,6 +35,8 @@ class NewRows(Scheme):
 
 def execute_on_new_rows(given: Any, data: pd.DataFrame, options: Options) -> Run:
     """See `cvkit.validate`."""
+    if not len(data):
+        raise ValueError("data has no rows, so there is nothing to score. Pass the new rows.")
     with collecting(filtered=True) as notes:
         model = _on_rows(given, data, options)
         if dropped := len(data) - model.n:

@@ -70,7 +70,10 @@ def interval_around(
     if not corrected:
         return symmetric_interval(centre, spread, level).mapped(scorer.finish)
     interval = corrected_interval(centre, spread, level)
-    return interval.clipped(*scorer.criterion.bounds).mapped(scorer.finish)
+    lowest, highest = scorer.criterion.bounds
+    if centre < lowest and not scorer.casewise:  # as a ratio of means of mixed signs may be
+        lowest = -np.inf
+    return interval.clipped(lowest, highest).mapped(scorer.finish)
 
 
 def _unfinished(scorer: Scorer, value: float, scale: float) -> float:

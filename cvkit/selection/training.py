@@ -92,8 +92,12 @@ class Training:
 
     @property
     def terms(self) -> tuple[str, ...]:
-        """The fixed terms of the current formula, without the intercept."""
-        return self._parsed().terms
+        """The current formula's fixed terms, without the intercept or any with no column left."""
+        terms, design = self._parsed().terms, None if self.columns is None else self.design()
+        if design is None:
+            return terms
+        left = {term.factors for term in design.terms}
+        return tuple(term for term in terms if syntax.factors_of(term) in left)
 
     @property
     def columns(self) -> tuple[str, ...] | None:

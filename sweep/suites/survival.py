@@ -67,7 +67,7 @@ def _options(rng: np.random.Generator) -> dict[str, Any]:
 
 
 def _k_fold(rng: np.random.Generator, study: Study) -> None:
-    options = _options(rng) | {"k": int(rng.integers(3, 6))}
+    options: dict[str, Any] = _options(rng) | {"k": int(rng.integers(3, 6))}
     if rng.integers(2):
         options["clusters"] = rng.integers(0, 15, len(study.time))
     whole = study.fit()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     import cvkit
-    from cvkit_elastic_net.step import ElasticNet
     from cvkit_elastic_net.tuning import Tuned
 
 
@@ -29,7 +28,7 @@ class PenaltyPath:
         coefficients: Those of the fit to all rows, on the original scale.
         criterion: The criterion's name.
         folds: The splits.
-        step: The step that made it.
+        step: The `ElasticNet` that made it.
     """
 
     best: float
@@ -37,14 +36,14 @@ class PenaltyPath:
     coefficients: pd.DataFrame
     criterion: str
     folds: cvkit.Folds
-    step: ElasticNet
+    step: Any
     _curve: pd.DataFrame
     _scales: pd.Series
 
     @classmethod
     def of(
         cls,
-        step: ElasticNet,
+        step: Any,
         design: cvkit.Design,
         folds: cvkit.Folds,
         tuned: Tuned,

@@ -79,6 +79,11 @@ class ElasticNet:
                     "a criterion such as 'mse' first."
                 )
             place = chosen
+            if place == len(tuner.values) - 1 and tuner.values[place] > 0:
+                cvkit.note(
+                    "The chosen penalty is the smallest tried, so a smaller one may do better. "
+                    "List some, as in ElasticNet(penalties=np.geomspace(1e-8, 1, 100))."
+                )
         return training.with_coefficients(path[place]).with_tuning(penalty=tuner.values.item(place))
 
     def path(self, model: Any, data: Any = None, **options: Any) -> PenaltyPath:
