@@ -141,8 +141,11 @@ class Lifelines(Library):
         )
 
     def scores(self, fitted: Any, X: pd.DataFrame) -> Any:
-        if self._is_cox:
+        if self._is_cox and fitted.baseline_estimation_method == "breslow":
             return fitted.predict_log_partial_hazard(X).reindex(X.index)
+        if self._is_cox:  # a parametric baseline has no method for this
+            design = fitted.regressors.transform_df(X)["beta_"]
+            return design @ fitted.params_["beta_"]
         return -np.log(fitted.predict_median(X))
 
     def survival(self, fitted: Any, X: pd.DataFrame, horizon: float) -> Any:

@@ -29,6 +29,7 @@ FITS = {
     "strata": lambda d: Cox().fit(d[[*PLAIN, "celltype"]], *RESPONSE, strata="celltype"),
     "weights": lambda d: Cox().fit(d[[*PLAIN, "w", "trt"]], *RESPONSE, weights_col="w"),
     "spline": lambda d: Cox("spline", n_baseline_knots=2).fit(d[PLAIN], *RESPONSE),
+    "piecewise": lambda d: Cox("piecewise", breakpoints=[50]).fit(d, *RESPONSE, formula="karno"),
     "weibull": lambda d: Weibull().fit(d[PLAIN], *RESPONSE),
     "ancillary": lambda d: Weibull(penalizer=0.01).fit(d[PLAIN], *RESPONSE, ancillary=d[["trt"]]),
     "lognormal": lambda d: lifelines.LogNormalAFTFitter().fit(
