@@ -53,9 +53,7 @@ def test_a_slope_within_small_clusters_is_called_that(fit):
 
 def test_observed_over_expected_has_no_negative_limit(fit, data):
     rows = pd.concat([data[data.y == 0].iloc[:4], data[data.y == 1].iloc[:1]])
-    assert (
-        cvkit.validate(fit, rows, criterion="oe_ratio", interval="skew-corrected").confint[0] >= 0
-    )
+    assert cvkit.validate(fit, rows, criterion="oe_ratio").confint[0] >= 0
 
 
 def test_stepwise_starts_from_the_columns_that_an_earlier_step_left(fit, data):

@@ -11,12 +11,13 @@ import pandas as pd
 
 from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats, locate
-from cvkit.common.notes import collecting, listing, note
+from cvkit.common.notes import collecting
 from cvkit.contract.description import Effects, ModelInfo
 from cvkit.contract.design import Design
 from cvkit.contract.solver import FoldSolver
 from cvkit.formulas import syntax
 from cvkit.formulas.predictors import Predictors, States
+from cvkit.matrix.diagnoses import depends_on_coding, explain_gap, report_fit
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.new_rows import describe_on_rows
@@ -24,8 +25,6 @@ from cvkit.matrix.refitter import ArrayRefitter
 from cvkit.matrix.relearning import Relearner
 from cvkit.numerics.basis import Basis
 from cvkit.numerics.products import gram, take_rows
-
-_ILL_CONDITIONED = 1e6  # from here, a library that works with cross-products keeps four digits
 
 
 class MatrixModel:
@@ -128,24 +127,7 @@ class MatrixModel:
         estimator = self.estimator
         if estimator.penalised is not None:
             return estimator.penalised
-        X = Basis.of(self.predictors.matrix, estimator.weights).matrix
-        if not X.size:
-            return False
-        X = X / np.sqrt(np.mean(X**2, axis=0))
-        mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(X.shape[1],) * 2))[0] / 30
-
-        def fitted(columns: Array) -> Array:
-            basis = Basis.of(columns, estimator.weights)
-            estimate = estimator.fit(basis, None)
-            return estimator.predict(basis.matrix, estimate, estimator.kinds[0], Effects())
-
-        with collecting():
-            try:
-                plain, mixed = fitted(X), fitted(X @ mixing)
-            except (ValueError, IndexError):  # it counts on the design's own columns
-                return True
-        # The bound allows for an optimiser that stops early.
-        return not abs(plain - mixed).max() <= 1e-4 * np.ptp(plain) + 1e-9 * abs(plain).max()
+        return depends_on_coding(estimator, self.predictors.matrix)
 
     def _standalone(self) -> MatrixFit:
         assert self._start is not None
@@ -394,29 +376,7 @@ class MatrixModel:
         separated = fit.on_basis.diverging is not None  # every fit then stops somewhere else
         if separated or distance <= self.estimator.resolution(fit.on_basis):
             return
-        if (explanation := stopped_short()) is None:
-            raise ValueError(
-                "The fit's parameters do not fit the data that it now holds. Either its arrays "
-                "were edited after fitting, or it was penalised or constrained in a way that it "
-                "does not record. Fit it again, or pass a function of the training rows."
-            )
-        if confirm(fit):
-            note(explanation, warn=True, of_estimate=True)
-        elif fit.basis.condition_number > _ILL_CONDITIONED:
-            note(
-                "The design is so ill conditioned that the fit which you passed is not at the "
-                "exact optimum. The folds and the full-sample value are exact, so they differ "
-                "from it. Centring and scaling the predictors would mend that.",
-                warn=True,
-                of_estimate=True,
-            )
-        else:
-            raise ValueError(
-                "cvkit's fit to all rows is not the fit that you passed, and the model's own "
-                "library does not confirm it. The model has a setting that cvkit cannot repeat, "
-                "such as starting values, a penalty or a constraint. Pass a function of the "
-                "training rows that fits it."
-            )
+        explain_gap(fit, stopped_short(), confirm)
 
     def _fitted(
         self,
@@ -433,43 +393,7 @@ class MatrixModel:
         unsettled = estimate.diverging is not None or not estimate.converged
         if unsettled and start is not None and rows is not None:
             estimate = estimator.fit(basis, None)  # where it stops must owe nothing to test rows
-        _report(specification, basis, estimate, is_fold=rows is not None)
+        report_fit(specification, basis, estimate, is_fold=rows is not None)
         return MatrixFit(
             specification, rows, states, estimator, X, basis, estimate, whole, origin=self
         )
-
-
-def _report(specification: Specification, basis: Basis, estimate: Estimate, is_fold: bool) -> None:
-    """Refuse a fit that failed, and note one that is not what it seems."""
-    if not np.isfinite(estimate.coefficients).all():
-        raise ValueError("The fit diverged, and its coefficients are NaN. Try a simpler model.")
-    if is_fold and basis.null is None and basis.rank < len(basis.scales):
-        note(
-            "The design has more columns than rows, so predictions use the coefficients of least "
-            "norm. A penalty, as in select='lasso', would choose better.",
-            warn=True,
-        )
-    if estimate.diverging is not None:
-        note(
-            f"There is separation on {_diverging_terms(specification, basis, estimate.diverging)}: "
-            "some coefficients have no finite estimate, and some predictions are at their limit. "
-            "That makes log_score, deviance and calibration_slope arbitrary; criteria of the mean "
-            "are settled except for rows that lie between the separated groups.",
-            warn=True,
-            of_estimate=True,
-        )
-    elif not estimate.converged:
-        note(
-            "The fit did not converge, so its predictions may be inaccurate.",
-            warn=True,
-            of_estimate=True,
-        )
-
-
-def _diverging_terms(specification: Specification, basis: Basis, direction: Array) -> str:
-    sizes = (
-        abs(basis.to_design(direction)).reshape(len(basis.scales), -1).max(axis=1) * basis.scales
-    )
-    terms = specification.predictors.terms
-    large = [term for term in terms if sizes[list(term.columns)].max() > 1e-3 * sizes.max()]
-    return listing([term.name for term in large if term.factors]) or "the intercept"

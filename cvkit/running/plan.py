@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cvkit.common.checks import is_whole
 from cvkit.contract.description import Effects
 from cvkit.contract.folds import Folds, Resamples
 from cvkit.contract.scheme import Scheme
