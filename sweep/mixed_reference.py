@@ -271,7 +271,10 @@ class LogLinked(NamedTuple):
             for sd, root, logit in [(0.3, 0.7, -1.0), (2.0, 0.3, -2.5)]
         ]
         with np.errstate(all="ignore"):
-            return self.laplace(polished(lambda at: self.laplace(at).deviance, np.array(starts)))
+            point = polished(lambda at: self.laplace(at).deviance, np.array(starts))
+            if (abs(point[5:]) > 1000).any():
+                raise NoReference  # the inflation has become a step, so there is no maximum
+            return self.laplace(point)
 
 
 def promising(grid: Array, values: Array) -> Array:
