@@ -9,6 +9,7 @@ import pandas as pd
 
 from cvkit.common.arrays import Array
 from cvkit.common.notes import listing
+from cvkit.common.sharing import shared
 
 
 def as_frame(data: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
@@ -32,7 +33,7 @@ def as_frame(data: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
 
 def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
     """A frame that later edits do not reach. Before pandas 3, that takes a copy of the data."""
-    return frame.copy(deep=pd.__version__.startswith("2."))
+    return shared(frame, "snapshot", lambda: frame.copy(deep=pd.__version__.startswith("2.")))
 
 
 def is_positional(index: pd.Index) -> bool:
@@ -106,5 +107,6 @@ class Sample(NamedTuple):
         """Take ``rows`` from ``source``. Later edits to ``source`` do not reach the sample."""
         source = snapshot(source)
         if rows is None or len(rows) == len(source):
-            return cls(source, None, by_position(source))
-        return cls(source, rows, by_position(source.take(rows)))
+            return cls(source, None, shared(source, "all rows", lambda: by_position(source)))
+        taken = shared(source, rows.tobytes(), lambda: by_position(source.take(rows)))
+        return cls(source, rows, taken)

@@ -19,6 +19,7 @@ class Arithmetic(Column):
 
     def __init__(self, compiled: Any, columns: tuple[str, ...], names: dict[str, Any]) -> None:
         self._compiled, self.columns, self._names = compiled, columns, names
+        self.meaning = compiled, *map(id, names.values())
 
     def evaluate(self, frame: pd.DataFrame, state: State, new: bool = False) -> Any:
         columns = {name: frame[name] for name in self.columns}

@@ -7,7 +7,7 @@ applied. Parts that read other rows (``x.mean()``, ``shift``) are evaluated once
 
 import ast
 import builtins
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,9 +27,11 @@ class Column:
 
     learns = False
     reads_other_rows = False
+    meaning: Hashable = None  # if set, factors with an equal one have the same values
 
     def __init__(self, name: Any) -> None:
         self.columns: tuple[Any, ...] = (name,)
+        self.meaning = self.columns
 
     def learn(self, frame: pd.DataFrame, rows: Array | None = None) -> State:
         """Learn from ``rows`` of ``frame``; by default from all of them."""

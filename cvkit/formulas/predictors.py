@@ -10,6 +10,7 @@ import pandas as pd
 from cvkit.common.arrays import Array
 from cvkit.common.frames import Sample, as_floats, unknown_column
 from cvkit.common.notes import collecting, listing, note
+from cvkit.common.sharing import shared
 from cvkit.contract.design import Term
 from cvkit.formulas import engines, syntax
 from cvkit.formulas.expressions import Column, State, unwrapped
@@ -194,7 +195,12 @@ class Predictors:
         reusable = frame is self.sample.data and not factor.expression.learns
         if reusable and code in self._fixed_values:
             return self._fixed_values[code]
-        values = factor.encode(self.labels(code, frame, states, new))
+
+        def encoded() -> Array:
+            return factor.encode(self.labels(code, frame, states, new))
+
+        meaning = None if new else factor.expression.meaning
+        values = encoded() if meaning is None else shared(frame, (meaning, factor.levels), encoded)
         if reusable:
             self._fixed_values[code] = values
         return values
@@ -332,8 +338,10 @@ class Predictors:
     def spot_rows(self) -> pd.DataFrame:
         """All rows or, of a large frame, some that are evenly spread."""
         data = self.sample.data
-        return (
-            data if len(data) <= 5000 else data.take(np.linspace(0, len(data) - 1, 128, dtype=int))
+        if len(data) <= 5000:
+            return data
+        return shared(
+            data, "spots", lambda: data.take(np.linspace(0, len(data) - 1, 128, dtype=int))
         )
 
     def refuse_if_edited(self, thoroughly: bool = True) -> None:

@@ -75,6 +75,7 @@ def factors_of(term: str) -> frozenset[str]:
     return frozenset(map(_normalised, codes))
 
 
+@lru_cache(maxsize=4096)
 def _normalised(code: str) -> str:
     try:
         return ast.unparse(ast.parse(code, mode="eval"))

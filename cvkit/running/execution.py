@@ -1,11 +1,12 @@
 """A whole call: from models and options to runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from cvkit.common.frames import as_frame
 from cvkit.common.notes import Note, collecting, note
+from cvkit.common.sharing import sharing
 from cvkit.contract.criteria import Criterion
 from cvkit.fitting.on_rows import ModelOnRows
 from cvkit.fitting.parallel import Workers
@@ -104,13 +105,39 @@ def _set_up(
     entries: Mapping[Any, Entry], data: Any, options: Options, notes: _Notebook
 ) -> tuple[Plan, dict[Any, Candidate]]:
     criteria = None if options.criterion is None else read_criteria(options.criterion)
+    # A function of the user's runs while its model is read, and might edit a frame.
+    only_fits = not any(callable(entry.model) for entry in entries.values())
+    with sharing() if only_fits else nullcontext():
+        plan, prepared, every = _read_models(entries, data, options, criteria or (), notes)
+    criteria = criteria or (default_criterion(list(every.values())),)
+    candidates = {}
+    for name, (whole, procedure, others) in prepared.items():
+        with notes.about(name):
+            candidates[name] = Candidate(whole, criteria, procedure, others)
+        if candidates[name].chosen.coefficients is not None:
+            notes[name] = [each for each in notes[name] if not each.of_estimate]
+    _note_within_clusters(criteria, plan)
+    if len(every) > 1:
+        for scorer in next(iter(candidates.values())).scorers:
+            _check_one_meaning(scorer, every)
+    return plan, candidates
+
+
+def _read_models(
+    entries: Mapping[Any, Entry],
+    data: Any,
+    options: Options,
+    criteria: Sequence[Criterion],
+    notes: _Notebook,
+) -> tuple[Plan, dict[Any, Any], dict[Any, ClaimedModel]]:
+    """The plan; each entry's model, steps and alternatives; and every model that may be fitted."""
     reserved, models = reserved_columns(options), {}
     for name, entry in entries.items():
         with notes.about(name):
             models[name] = ClaimedModel.of(
                 entry.model, data, options.response, reserved, options.plugin
             )
-    check_same_sample(models, any_coding=all(each.name in _ANY_CODING for each in criteria or ()))
+    check_same_sample(models, any_coding=all(each.name in _ANY_CODING for each in criteria))
     has_steps = any(entry.procedure for entry in entries.values())
     plan = Plan.of(next(iter(models.values())), options, has_steps)
 
@@ -125,18 +152,7 @@ def _set_up(
             prepared[name] = whole, procedure, others
             every[model.name if name is None else name] = model
             every |= {f"{other.name}, choice {place}": other for place, other in enumerate(others)}
-    criteria = criteria or (default_criterion(list(every.values())),)
-    candidates = {}
-    for name, (whole, procedure, others) in prepared.items():
-        with notes.about(name):
-            candidates[name] = Candidate(whole, criteria, procedure, others)
-        if candidates[name].chosen.coefficients is not None:
-            notes[name] = [each for each in notes[name] if not each.of_estimate]
-    _note_within_clusters(criteria, plan)
-    if len(every) > 1:
-        for scorer in next(iter(candidates.values())).scorers:
-            _check_one_meaning(scorer, every)
-    return plan, candidates
+    return plan, prepared, every
 
 
 def default_criterion(models: Sequence[ClaimedModel]) -> Criterion:
