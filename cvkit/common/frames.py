@@ -33,7 +33,8 @@ def as_frame(data: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
 
 def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
     """A frame that later edits do not reach. Before pandas 3, that takes a copy of the data."""
-    return shared(frame, "snapshot", lambda: frame.copy(deep=pd.__version__.startswith("2.")))
+    copy = shared(frame, "snapshot", lambda: frame.copy(deep=pd.__version__.startswith("2.")))
+    return shared(copy, "snapshot", lambda: copy)  # a snapshot needs no snapshot of its own
 
 
 def is_positional(index: pd.Index) -> bool:

@@ -138,6 +138,13 @@ class StatsmodelsFit(NamedTuple):
         return cls(result, predictors, formula, response, frame if data is None else data, rows)
 
     @property
+    def params(self) -> Array:
+        """A copy of the parameters, without the cost of labelling them."""
+        result = self.result
+        bare = result if "params" in vars(result) else getattr(result, "_results", result)
+        return np.array(bare.params, dtype=float)
+
+    @property
     def y(self) -> Array:
         """A copy of the response, as the model coded it."""
         return np.array(self.result.model.endog, dtype=float)

@@ -149,12 +149,10 @@ def claim(
 ) -> tuple[Binding, ModelInfo]:
     """The one plugin that owns a model, and its description."""
     failures: dict[str, Exception] = {}
-    candidates = _candidates(plugin)
+    tiers = [(binding.tier("cvkit_describe"), binding) for binding in _candidates(plugin)]
     for tier in range(3):
         claims = []
-        for binding in candidates:
-            if binding.tier("cvkit_describe") != tier:
-                continue
+        for binding in [binding for own, binding in tiers if own == tier]:
             try:
                 if (info := binding.describe(model, data, response, reserved)) is not None:
                     claims.append((binding, info))

@@ -9,7 +9,7 @@ import pandas as pd
 from cvkit.common.notes import collecting, listing
 from cvkit.results import describing, plots
 from cvkit.results.base import Result
-from cvkit.results.ranking import Ranking, rank
+from cvkit.results.ranking import Difference, Ranking, rank
 from cvkit.results.summary import Summarised, Summary, figure, limits, without_empty_columns
 
 if TYPE_CHECKING:
@@ -204,6 +204,11 @@ class Comparison(Summarised, Generic[Item]):
                 lacking.setdefault(reason, []).append(name)
         if methods:
             remarks.append(f"Intervals for the differences: {'; '.join(methods)}.")
+        if any(map(_is_shifted, ranking.differences.values())):
+            remarks.append(
+                "They are centred on the bias-adjusted differences, and allow for the error of "
+                "estimating extra parameters."
+            )
         for reason, names in lacking.items():
             some = methods or len(lacking) > 1
             remarks.append(
@@ -212,3 +217,11 @@ class Comparison(Summarised, Generic[Item]):
                 else f"No intervals: {reason}."
             )
         return remarks
+
+
+def _is_shifted(difference: Difference) -> bool:
+    """Whether a reader could see that the interval is not the difference, give or take its SEs."""
+    gap, se, interval, _ = difference
+    if interval is None or not se or interval.method == "nested":
+        return False
+    return abs(interval.centre - gap) > se / 4 or interval.se > 1.15 * se

@@ -20,6 +20,7 @@ from cvkit.scoring.scorer import Scorer
 
 # Below these, the coverage study finds an interval from the standard error too narrow.
 _FEWEST_ROWS, _FEWEST_ROWS_PER_PARAMETER, _FEWEST_UNITS = 400, 20, 30
+_LOPSIDED = 0.2  # squared skewness over units, from which one arm is some five standard errors
 # The nested interval's 1,375 fits take about a second at this many rows times parameters.
 _CHEAP_CELLS = 40_000
 
@@ -65,6 +66,11 @@ def with_interval(
     if spread.counting == "clusters" and spread.df + 1 < _FEWEST_UNITS:
         note(f"With only {spread.df + 1} clusters, the interval may cover less often than it says.")
     centre = figures.value if figures.adjusted is None else figures.adjusted
+    if kind != "normal" and spread.skewness**2 > _LOPSIDED * (spread.df + 1):
+        note(
+            f"A few {spread.counting} dominate the standard error of {scorer.name!r}, so its "
+            "interval reaches far to one side."
+        )
     return figures._replace(
         interval=interval_around(scorer, centre, spread, level, kind != "normal")
     )

@@ -75,7 +75,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     cases = {"y": fit.y} | total_offset(model, offsets)
     family, estimate = (
         Family.of(_FAMILIES[type(model).__name__]),
-        Estimate(np.asarray(result.params)),
+        Estimate(fit.params),
     )
     recorded = getattr(result, "mle_settings", {})
     if not str(recorded.get("optimizer")).startswith("l1"):

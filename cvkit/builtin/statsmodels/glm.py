@@ -202,7 +202,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     weights = family.weight_cases(y, model.var_weights, model.freq_weights, model.n_trials)
     cases = {"y": y} | weights | total_offset(model)
     estimator = GeneralizedLinear(cases, family, scale_rule(result, family))
-    estimate = Estimate(np.asarray(result.params, dtype=float))
+    estimate = Estimate(fit.params)
 
     def stopped_short() -> str | None:
         if result.method == "IRLS":

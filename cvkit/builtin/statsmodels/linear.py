@@ -139,7 +139,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
 
 def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> ModelInfo:
     fit = StatsmodelsFit.of(result, data)
-    y, params = fit.y, np.asarray(result.params, dtype=float)
+    y, params = fit.y, fit.params
     cases = {"y": y}
     if weights is not None and (np.asarray(weights) != 1).any():
         cases["weights"] = np.broadcast_to(np.asarray(weights, dtype=float), y.shape).copy()

@@ -30,7 +30,7 @@ class GeneralisedProblem(Problem):
         if not y.any() or (family.name == "Binomial" and (y == 1).all()):
             raise ValueError(
                 f"The response is {y[0, 0]:g} in every row, so no coefficient has a finite "
-                "estimate. Check how it is coded, or stratify the folds."
+                "estimate. Check how it is coded or, if this is a fold, pass stratify=True."
             )
         self.rows = Observations(self.X, y, offset if offset.any() else None, family.likelihood)
         self.weights = responses.weights[:, None]
