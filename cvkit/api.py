@@ -64,9 +64,11 @@ def cv(
             frame that returns such a fit or a predictor ``f(frame) -> predictions``.
         data: The user's frame. A function needs it. A fit does not, unless other arguments name
             columns that the fit does not hold.
-        response: The response's column, for a function or a scikit-learn estimator.
+        response: The response's column, for a function or a scikit-learn estimator. With
+            cvkit-survival it may be a pair of columns, ``(time, event)``.
         criterion: A name, a function ``(y, yhat) -> float``, a `casewise` loss, or a list of
-            these. By default ``"mse"``, or ``"bayes_rule"`` for three or more classes. The names
+            these. By default ``"mse"``, or ``"bayes_rule"`` for three or more classes, unless
+            the model has a default of its own. The names
             are mse, rmse, mae, median_absolute_error, r2, bayes_rule, brier, log_score, deviance,
             auc, calibration_slope, calibration_intercept and oe_ratio; and, with a number after
             the @, pinball@0.9, coverage@0.95, tweedie@1.5, sensitivity@0.2, specificity@0.2 and

@@ -25,6 +25,7 @@ class PredictionKind(str):
         on_response_scale: Whether the inverse of a transformed response takes it back to the
             original scale. Any other kind is refused once the response is transformed.
         reads_response: Whether it depends on the row's own response, as a density does.
+        has_origin: False if only differences between one fit's predictions mean anything.
     """
 
     name: str
@@ -33,6 +34,7 @@ class PredictionKind(str):
     mixing: Literal["mean", "log"] | None
     on_response_scale: bool
     reads_response: bool
+    has_origin: bool
 
     def __new__(
         cls,
@@ -42,11 +44,13 @@ class PredictionKind(str):
         mixing: Literal["mean", "log"] | None = "mean",
         on_response_scale: bool = False,
         reads_response: bool = False,
+        has_origin: bool = True,
     ) -> Self:
         values = ",".join(f"{each:.12g}" for each in parameters)
         kind = super().__new__(cls, f"{name}@{values}" if parameters else name)
         kind.name, kind.parameters, kind.shape, kind.mixing = name, parameters, shape, mixing
         kind.on_response_scale, kind.reads_response = on_response_scale, reads_response
+        kind.has_origin = has_origin
         return kind
 
     def __getnewargs__(self) -> tuple[Any, ...]:

@@ -192,6 +192,12 @@ def _row_totals(
             return total(values)
         return values[len(values) - 1 - left_out[::-1].argmax(axis=0), np.arange(values.shape[1])]
 
+    # Predictions that have no origin can be set beside each other only once they share a mean.
+    origin = 0.0 if fitted is None else fitted.mean()
+    predicted = {
+        k: v if PredictionKind.of(k).has_origin else v - v.mean(axis=1, keepdims=True) + origin
+        for k, v in predicted.items()
+    }
     kind, main = next(iter(predicted.items()))
     drift = np.zeros(left_out.shape[1])
     if fitted is not None:

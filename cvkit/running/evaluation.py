@@ -201,7 +201,8 @@ def full_value(scorer: Scorer, fitted: Array, candidate: Candidate, folds: Folds
 def _check_fold_sizes(scorers: Sequence[Scorer], folds: Folds) -> None:
     for scorer in scorers:
         criterion = scorer.criterion
-        if criterion.within_folds and not isinstance(folds, Resamples) and folds.sizes.max() == 1:
+        compares_rows = criterion.within_folds and criterion.combine is None
+        if compares_rows and not isinstance(folds, Resamples) and folds.sizes.max() == 1:
             advice = "k=10, with stratify=True" if folds.is_partition else "larger test sets"
             raise ValueError(
                 f"The criterion {scorer.name!r} compares rows within a fold, so it cannot be used "

@@ -116,7 +116,9 @@ def _set_up(
             candidates[name] = Candidate(whole, criteria, procedure, others)
         if candidates[name].chosen.coefficients is not None:
             notes[name] = [each for each in notes[name] if not each.of_estimate]
-    _note_within_clusters(criteria, plan)
+    _note_within_clusters(
+        [each.criterion for each in next(iter(candidates.values())).scorers], plan
+    )
     if len(every) > 1:
         for scorer in next(iter(candidates.values())).scorers:
             _check_one_meaning(scorer, every)
@@ -184,7 +186,7 @@ def _note_within_clusters(criteria: Sequence[Criterion], plan: Plan) -> None:
     ):
         return
     for each in criteria:
-        if each.score and "folds" in parameters_of(each.score):
+        if each.within_folds and each.combine is None:
             is_small = folds.n < _SMALL_CLUSTER * len(folds)
             note(
                 f"Each fold is one cluster, so {each.name!r} compares rows within a cluster only, "

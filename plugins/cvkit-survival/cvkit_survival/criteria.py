@@ -53,6 +53,7 @@ CRITERIA = (
         score=_Lazy("likelihoods", "partial_likelihood"),
         kind=LOG_HAZARD,
         responses=("survival",),
+        within_folds=True,
         batch=_Lazy("likelihoods", "partial_likelihood_batch"),
         combine=_Lazy("likelihoods", "cross_validated_likelihood"),
     ),

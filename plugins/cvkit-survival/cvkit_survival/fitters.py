@@ -84,6 +84,11 @@ class Library(ABC):
                 f"{self.name} keeps no data, so it needs a frame and the names of its response: "
                 "cvkit.cv(model, data, response=('time', 'event'))."
             )
+        if isinstance(response, np.ndarray):
+            raise ValueError(
+                f"response is an array of {len(response):,} values, but cvkit needs the names of "
+                "the frame's columns: response=('time', 'event')."
+            )
         sample = Sample.of(data)
         named = list(response) if isinstance(response, tuple | list) else [response]
         offered = [name for name in data.columns if name not in (*named, *reserved)]

@@ -10,7 +10,7 @@ from cvkit import Folds, FoldSolver, ModelInfo, Solution
 from cvkit.kit import Array, ClaimedModel, Kind
 from cvkit_survival.horizon_response import HorizonResponse
 from cvkit_survival.kinds import EVENT_BY, MEAN, event_by
-from cvkit_survival.response import SurvivalResponse
+from cvkit_survival.response import TIME, SurvivalResponse
 from cvkit_survival.wrapper import AtHorizon
 
 
@@ -96,6 +96,11 @@ def _on_rows(inner: ClaimedModel, horizon: float, frame: pd.DataFrame, response:
             "survival model."
         )
     new = ClaimedModel.described(inner.given, inner.binding, inner.info.on_rows(frame, response))
+    if horizon > (last := inner.response.values[:, TIME].max()):
+        raise ValueError(
+            f"The horizon {horizon:g} is past the end of the fit's own follow-up, which is "
+            f"{last:g}, so the fit says nothing about it. Use an earlier horizon."
+        )
     return _checked(_described(new, horizon))
 
 

@@ -2,8 +2,9 @@
 
 from cvkit import PredictionKind
 
-RISK = PredictionKind("risk_score")  # any number that is higher where the event comes sooner
-LOG_HAZARD = PredictionKind("log_hazard")  # the linear predictor of proportional hazards
+# Any number that is higher where the event comes sooner; and that of proportional hazards.
+RISK = PredictionKind("risk_score", has_origin=False)
+LOG_HAZARD = PredictionKind("log_hazard", has_origin=False)
 EVENT_BY = "event_by"
 MEAN = PredictionKind.of("mean")
 # The mean again, for a criterion that corrects the outcome for censoring and not the prediction.

@@ -17,8 +17,13 @@ def partial_likelihood_batch(y: Array, yhat: Array, weights: Array) -> Array:
     return -found / (weights @ y[:, EVENT])
 
 
-def partial_likelihood(y: Array, yhat: Array, weights: Array) -> float:
-    return float(partial_likelihood_batch(y, yhat[None], weights[None])[0])
+def partial_likelihood(y: Array, yhat: Array, weights: Array, folds: Array) -> float:
+    """With a baseline for each fold, as each has a fit of its own; NaN if each is one row."""
+    if len(np.unique(folds)) == len(y):
+        return np.nan
+    sets = RiskSets.of(y, folds)
+    found = sets.log_likelihoods(sets.sort(yhat[None]), sets.sort(weights[None]))
+    return float(-found[0] / (weights @ y[:, EVENT]))
 
 
 def cross_validated_likelihood(scores: SplitScores) -> float:

@@ -53,7 +53,9 @@ class ScikitSurvival(Library):
             check_is_fitted(self.model)
         except NotFittedError:
             return False
-        return True
+        # Its support vector machines start with fitted attributes that are None.
+        own = vars(_last_step(self.model))
+        return any(name.endswith("_") and value is not None for name, value in own.items())
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
