@@ -206,8 +206,7 @@ class Comparison(Summarised, Generic[Item]):
             remarks.append(f"Intervals for the differences: {'; '.join(methods)}.")
         if any(map(_is_shifted, ranking.differences.values())):
             remarks.append(
-                "They are centred on the bias-adjusted differences, and allow for the error of "
-                "estimating extra parameters."
+                "They follow any bias adjustment, and allow for estimating extra parameters."
             )
         for reason, names in lacking.items():
             some = methods or len(lacking) > 1

@@ -66,7 +66,8 @@ def with_interval(
     if spread.counting == "clusters" and spread.df + 1 < _FEWEST_UNITS:
         note(f"With only {spread.df + 1} clusters, the interval may cover less often than it says.")
     centre = figures.value if figures.adjusted is None else figures.adjusted
-    if kind != "normal" and spread.skewness**2 > _LOPSIDED * (spread.df + 1):
+    is_lopsided = spread.skewness**2 > _LOPSIDED * (spread.df + 1)
+    if is_lopsided and kind != "normal" and spread.counting != "periods":
         note(
             f"A few {spread.counting} dominate the standard error of {scorer.name!r}, so its "
             "interval reaches far to one side."

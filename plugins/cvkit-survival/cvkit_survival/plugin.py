@@ -37,7 +37,7 @@ class CoxPlugin(cvkit.MatrixPlugin):
     def cvkit_criteria(self) -> dict[str, cvkit.Criterion]:
         return {criterion.name: criterion for criterion in CRITERIA}
 
-    @cvkit.hookimpl
+    @cvkit.hookimpl(trylast=True)  # it takes any pair of names, so others look first
     def cvkit_read_response(self, response: Any, data: pd.DataFrame) -> cvkit.Response | None:
         if len(response) not in (2, 3):
             return None
