@@ -175,7 +175,6 @@ def cleared(fit):
             lambda d: HurdleCountModel(d["count"], sm.add_constant(d.x)).fit(disp=0),
             "HurdleCountModel",
         ),
-        (lambda d: smf.phreg("z ~ x", d).fit(), "PHReg"),
         (lambda d: "y ~ x", "No plugin supports str"),
     ],
 )

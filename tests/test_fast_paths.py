@@ -123,7 +123,8 @@ def test_large_leave_one_out_is_within_a_millionth(family):
             fit.params, tol=1e-12, tol_criterion="params"
         )
         assert result.predictions[row] == pytest.approx(refit.predict(X[row])[0], abs=1e-6)
-    assert has_note(result, "adjustment was skipped")
+    assert result.adjusted == pytest.approx(result.value, rel=1e-5)
+    assert has_note(cvkit.cv(fit, k="loo", criterion="mae"), "adjustment was skipped")
 
 
 def test_a_fold_that_cannot_be_downdated_is_refitted():

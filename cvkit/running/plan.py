@@ -129,7 +129,10 @@ def _scheme(options: Options, model: ClaimedModel) -> Scheme:
     if folds is None:
         return KFold(options.k)
     if is_whole(folds, 0):
-        raise ValueError(f"folds={folds} is a number, but folds takes splits. Use k={folds}.")
+        raise ValueError(
+            f"folds={folds} is a number, but folds takes a scheme, splits or one value for each "
+            f"row. Use k={folds}."
+        )
     if isinstance(folds, type) and issubclass(folds, Scheme):
         raise TypeError(f"folds is the class {folds.__name__}. Pass {folds.__name__}(...).")
     if isinstance(folds, str) and folds not in (*model.source.columns, *model.source.index.names):
