@@ -79,7 +79,9 @@ class ElasticNet:
                     "a criterion such as 'mse' first."
                 )
             place = chosen
-            if place == len(tuner.values) - 1 and tuner.values[place] > 0:
+            # With more columns than rows, the path already ends near a perfect fit.
+            is_tall = len(training.frequencies) > path.shape[1]
+            if is_tall and place == len(tuner.values) - 1 and tuner.values[place] > 0:
                 cvkit.note(
                     "The chosen penalty is the smallest tried, so a smaller one may do better. "
                     "List some, as in ElasticNet(penalties=np.geomspace(1e-8, 1, 100))."
