@@ -201,6 +201,7 @@ def change_cell(column, value):
         lambda frame: frame.pop("x"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
 def test_an_edited_frame_is_refused_and_the_original_serves(data, fit, edit):
     original, want = data.copy(), cvkit.cv(fit, seed=1).value
     edit(data)

@@ -65,6 +65,7 @@ def test_log_score_is_the_models_own_likelihood(name):
         assert result.full < result.value
 
 
+@pytest.mark.filterwarnings("ignore:The fit to all rows did not survive pickling")
 def test_a_pickled_result_is_whole(name):
     *_, fit = fitted(name)
     result = cvkit.cv(fit, k=3, seed=1, plugin="statsmodels")

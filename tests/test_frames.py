@@ -38,6 +38,7 @@ OPTIONS = [
 
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.filterwarnings("ignore:Using dict data structures")
 def test_the_shape_of_the_frame_changes_nothing(data, shape, gaps):
     data["fold"], data["unused"] = cycle(60), np.nan
     if gaps:

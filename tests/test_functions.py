@@ -42,6 +42,7 @@ def test_imputation_is_learned_in_each_fold(data):
         lambda train: smf.rlm("y ~ x", train).fit(),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*GLM ridge optimization may have failed")
 def test_a_returned_fit_is_used_as_it_stands(data, fit):
     result = cvkit.cv(fit, data, response="y", folds=LABELS)
     np.testing.assert_allclose(result.predictions, refit_loop(data, LABELS, fit))

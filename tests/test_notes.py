@@ -35,6 +35,7 @@ def test_an_ignored_warning_stays_ignored(run):
         assert not any("was short" in note for note in run().notes)
 
 
+@pytest.mark.filterwarnings("ignore:step .* was short")
 def test_a_warning_made_an_error_stops_the_run(run):
     with (
         warnings.catch_warnings(action="error", category=RuntimeWarning),

@@ -98,6 +98,7 @@ def assert_result(result, expected, rtol):
 
 @pytest.mark.parametrize("method", ["auto", "refit"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_case_from_r(case, method):
     result, expected = run(case, method), case["expect"]
     if case["kind"] == "compare":

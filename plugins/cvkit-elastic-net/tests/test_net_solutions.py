@@ -72,6 +72,7 @@ def test_every_solution_is_optimal(seed, name, shape, l1_ratio, intercept, keep)
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.4, 0.0])
 @pytest.mark.parametrize("shape", [(80, 12), (30, 50), (30, 330)])
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_weighted_least_squares_curve_is_scikit_learns(shape, l1_ratio):
     rng = np.random.default_rng(1)
     X, y = drawn(rng, *shape, "gaussian")

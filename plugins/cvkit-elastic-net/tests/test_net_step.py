@@ -149,6 +149,7 @@ def test_keep_takes_terms_and_columns(fit):
 @pytest.mark.parametrize("select", ["lasso", "ridge"])
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("width", [50, 320])
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_more_columns_than_rows_needs_no_note(binary, select, width):
     rng = np.random.default_rng(2)
     X = sm.add_constant(rng.normal(size=(40, width)) + rng.normal(size=(40, 1)))

@@ -108,6 +108,7 @@ def test_promises(frame, structure):
     check_model(FITS[structure](frame))
 
 
+@pytest.mark.filterwarnings("ignore:The fit stopped short")
 def test_a_learned_term_of_re_formula_is_learned_in_each_fold(frame):
     frame["v"], folds = frame.x + frame.index // 64, frame.index // 64
     for terms in ["0 + center(v)", "center(v)"]:
