@@ -20,7 +20,6 @@ from cvkit.scoring.scorer import Scorer
 
 # Below these, the coverage study finds an interval from the standard error too narrow.
 _FEWEST_ROWS, _FEWEST_ROWS_PER_PARAMETER, _FEWEST_UNITS = 400, 20, 30
-_LOPSIDED = 0.2  # squared skewness over units, from which one arm is some five standard errors
 # The nested interval's 1,375 fits take about a second at this many rows times parameters.
 _CHEAP_CELLS = 40_000
 
@@ -66,12 +65,6 @@ def with_interval(
     if spread.counting == "clusters" and spread.df + 1 < _FEWEST_UNITS:
         note(f"With only {spread.df + 1} clusters, the interval may cover less often than it says.")
     centre = figures.value if figures.adjusted is None else figures.adjusted
-    is_lopsided = spread.skewness**2 > _LOPSIDED * (spread.df + 1)
-    if is_lopsided and kind != "normal" and spread.counting != "periods":
-        note(
-            f"A few {spread.counting} dominate the standard error of {scorer.name!r}, so its "
-            "interval reaches far to one side."
-        )
     return figures._replace(
         interval=interval_around(scorer, centre, spread, level, kind != "normal")
     )

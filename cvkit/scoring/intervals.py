@@ -11,6 +11,8 @@ from cvkit.common.arrays import Array
 from cvkit.common.notes import note
 from cvkit.contract.units import Spread
 
+_LOPSIDED = 0.2  # squared skewness over units, from which one arm is some five standard errors
+
 
 class Interval(NamedTuple):
     """A confidence interval and how it was made.
@@ -73,6 +75,8 @@ def corrected_interval(centre: float, spread: Spread, level: float) -> Interval:
 
     details = {"rows": "", "periods": f"serial, {spread.df:,} df"}
     detail = details.get(spread.counting, f"{count:,} {spread.counting}")
+    if spread.counting != "periods" and skewness**2 > _LOPSIDED * count:
+        detail = "; ".join(filter(None, [detail, f"lopsided, as a few {spread.counting} dominate"]))
     return Interval(limit(t), limit(-t), centre, spread.se, level, "skew-corrected", detail)
 
 

@@ -63,7 +63,8 @@ def test_counts_are_repeated_rows_to_phreg(ties, seed):
     assume(abs(fit.params[0]) < 3)
     y, x, w = table(d, ties == "efron"), d.x.to_numpy(), d.w.to_numpy(float)
     expected = -fit.model.loglike(np.ones(1)) / copies.e.sum()
-    assert likelihoods.partial_likelihood(y, x, w) == pytest.approx(expected)
+    one_fold = np.zeros(len(y), dtype=int)
+    assert likelihoods.partial_likelihood(y, x, w, one_fold) == pytest.approx(expected)
     slope = likelihoods.slope_batch(y, x[None], w[None, None]).item()
     assert slope == pytest.approx(fit.params[0], abs=1e-7)
 
