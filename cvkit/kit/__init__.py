@@ -39,6 +39,7 @@ from cvkit.numerics.products import (
     squared_norms,
     take_rows,
 )
+from cvkit.numerics.wald import rise_bounds
 
 Subject = ClaimedModel
 
@@ -107,6 +108,7 @@ __all__ = [
     "pair_products",
     "parse",
     "read_response",
+    "rise_bounds",
     "solve_symmetric",
     "solve_together",
     "split",

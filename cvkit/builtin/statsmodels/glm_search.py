@@ -11,13 +11,13 @@ from cvkit.kit import (
     blocks,
     gram,
     inflation,
+    rise_bounds,
     solve_together,
     squared_norms,
     whiten,
 )
 
 _MOST_SETS = 64
-_SLACK = 1e-3  # in standard errors: far more than the iteration leaves
 
 
 class GLMSearch:
@@ -54,13 +54,7 @@ class GLMSearch:
         return deviances, ranks
 
     def rise_bounds(self, columns: Sequence[int], drops: Sequence[Sequence[int]]) -> Array | None:
-        """(2, drops): the least and most that the deviance can rise when each set is dropped.
-
-        In a logistic or Poisson model, a row's curvature changes by at most ``exp(|t|)`` when its
-        linear predictor moves by ``t``. With ``W`` the Wald statistic, and ``m`` the furthest that
-        ``sqrt(W)`` standard errors move any row, the rise is between ``W f(-m)`` and ``W f(m)``,
-        where ``f(m) = 2 (exp(m) - m - 1) / m^2``.
-        """
+        """See `kit.rise_bounds`. None unless the set was just fitted, and the family allows."""
         rows, coefficients = self._rows, self._fits.get(tuple(columns))
         if coefficients is None or not rows.family.self_concordant:
             return None
@@ -70,16 +64,8 @@ class GLMSearch:
             return None
         covariance = np.zeros((len(coefficients),) * 2)
         covariance[np.ix_(columns, columns)] = whitener @ whitener.T
-        first = [each[0] for each in drops]
-        wald = coefficients[first] ** 2 / covariance[first, first]
-        for place, each in enumerate(map(list, drops)):
-            if len(each) > 1:
-                own = coefficients[each]
-                wald[place] = own @ np.linalg.solve(covariance[np.ix_(each, each)], own)
-        distances = (np.sqrt(wald) + _SLACK * np.array([[-1], [1]])).clip(_SLACK / 100)
-        moves = np.sqrt(squared_norms(X, whitener).max()) * distances * [[-1], [1]]
-        with np.errstate(over="ignore"):
-            return 2 * distances**2 * (np.expm1(moves) - moves) / moves**2 + [[-_SLACK], [_SLACK]]
+        longest = np.sqrt(squared_norms(X, whitener).max())
+        return rise_bounds(coefficients, covariance, longest, drops)
 
     def _together(self, X: Array, masks: Array) -> tuple[Array, Array]:
         rows, eta = self._rows, self._eta

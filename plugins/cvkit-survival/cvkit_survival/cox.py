@@ -8,9 +8,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from cvkit import FoldSolver, note
-from cvkit.kit import Array, Basis, Effects, Estimate, Estimator, Kind, maximise, take_rows
+from cvkit import Design, FoldSolver, note
+from cvkit.kit import (
+    Array,
+    Basis,
+    ColumnSearch,
+    Effects,
+    Estimate,
+    Estimator,
+    Kind,
+    maximise,
+    take_rows,
+)
 from cvkit_survival.cox_folds import CoxFolds, SortedDesign
+from cvkit_survival.cox_search import CoxSearch
 from cvkit_survival.kinds import EVENT_BY, LOG_HAZARD, horizon_of
 from cvkit_survival.response import ENTRY, EVENT, STRATUM, Columns, SurvivalResponse
 from cvkit_survival.risk_sets import RiskSets, event_probability
@@ -92,7 +103,7 @@ class Cox(Estimator):
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         constant = _constant(basis)
-        design = self._sorted(basis)
+        design = self._sorted(basis.matrix)
         beta = np.zeros(basis.rank) if start is None else start.coefficients
         first = design.derivatives(beta)
         directions = design.informed(first[1], basis)
@@ -128,8 +139,8 @@ class Cox(Estimator):
         )
         return Estimate(beta, state=trained, converged=found.converged, diverging=diverging)
 
-    def _sorted(self, basis: Basis) -> SortedDesign:
-        matrix = np.ascontiguousarray(take_rows(basis.matrix, self.sets.order))
+    def _sorted(self, X: Array) -> SortedDesign:
+        matrix = np.ascontiguousarray(take_rows(X, self.sets.order))
         matrix -= np.ones(len(matrix)) @ matrix / len(matrix)  # cross-products then keep digits
         offset = self.sets.sort(self.cases["offset"]) if "offset" in self.cases else None
         return SortedDesign(self.sets, matrix, offset)
@@ -152,6 +163,10 @@ class Cox(Estimator):
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         eta = self.sets.sort(self.linear(X, estimate))[None]
         return float(self.sets.log_likelihoods(eta, np.ones(eta.shape))[0])
+
+    def search(self, design: Design) -> ColumnSearch:
+        is_free = np.arange(len(design.names)) != design.intercept
+        return CoxSearch(self._sorted(design.matrix), is_free, super().search(design))
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
