@@ -162,7 +162,7 @@ REPRODUCED = {
         COV.Exchangeable, fit={"ddof_scale": 9}
     ),
     "GEE.scale": gee(COV.Exchangeable, fit={"scale": 2.0}),
-    "GEE.time cov_struct.Stationary,max_lag,grid": gee(partial(COV.Stationary, 2, False), time="t"),
+    "GEE.time cov_struct.Stationary,max_lag,grid": gee(partial(COV.Stationary, 4, False), time="t"),
     "cov_struct.Autoregressive": gee(partial(COV.Autoregressive, grid=True)),
     "cov_struct.Unstructured": gee(COV.Unstructured, time="visit", groups="trio"),
     "GLMGam.smoother,alpha,family,offset,exposure smooth_basis.BSplines,x,df,degree": gam(
