@@ -148,18 +148,23 @@ def r_loop(
     return lambda: r_script(script, data.assign(**{".fold": labels}))
 
 
+def run_r(script: str, files: dict[str, bytes]) -> Any:
+    """The doubles that R code writes to the file ``answer``, in a folder with these files."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, content in (files | {"peer.R": script.encode()}).items():
+            (folder / file).write_bytes(content)
+        subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, capture_output=True)
+        return np.fromfile(folder / "answer")
+
+
 def r_script(script: str, data: pd.DataFrame) -> Timed:
     """Run R code that reads ``d``, times itself in ``spent``, and may set ``held_out``."""
     whole = f"""
         d <- read.csv("data.csv", stringsAsFactors = TRUE)
         held_out <- NULL
         {script}
-        writeLines(sprintf("%.17g", c(spent[[1]] + spent[[2]], held_out)), "answer.csv")
+        writeBin(c(spent[[1]] + spent[[2]], held_out), "answer")
     """
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        data.to_csv(folder / "data.csv", index=False)
-        (folder / "timed.R").write_text(whole)
-        subprocess.run(["Rscript", "timed.R"], cwd=folder, check=True, capture_output=True)
-        seconds, *predictions = np.genfromtxt(folder / "answer.csv", ndmin=1)
+    seconds, *predictions = run_r(whole, {"data.csv": data.to_csv(index=False).encode()})
     return Timed(float(seconds), np.array(predictions) if predictions else None)

@@ -5,11 +5,8 @@ threshold is set for a gap of about 1e-5, the accuracy to which the tests hold c
 least-squares problems it is left looser, which favours glmnet and keeps the run short.
 """
 
-import subprocess
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +14,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import LassoCV
 
 import cvkit
-from benchmarks.harness import Race, Timed, workload
+from benchmarks.harness import Race, Timed, run_r, workload
 from benchmarks.workloads.selection import correlated
 from cvkit.kit import Array
 from cvkit_elastic_net import ElasticNet, PenaltyPath
@@ -65,13 +62,8 @@ def glmnet(fit: Any, family: str, threshold: float, path: PenaltyPath) -> Callab
     }
 
     def run() -> Timed:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            for file, values in arrays.items():
-                values.astype(float).tofile(folder / file)
-            (folder / "path.R").write_text(GLMNET % (threshold, family))
-            subprocess.run(["Rscript", "path.R"], cwd=folder, check=True, capture_output=True)
-            answer = np.fromfile(folder / "answer")
+        files = {name: values.astype(float).tobytes() for name, values in arrays.items()}
+        answer = run_r(GLMNET % (threshold, family), files)
         classes = 2 if family == "binomial" else 1  # it adds up the errors of both classes
         return Timed(answer.item(0), relative(answer[1:] / classes, path))
 

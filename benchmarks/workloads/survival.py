@@ -1,10 +1,7 @@
 """Cox models. The R peers need the packages survival and rms."""
 
-import subprocess
-import tempfile
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +10,7 @@ import statsmodels.formula.api as smf
 from statsmodels.duration.hazard_regression import PHReg
 
 import cvkit
-from benchmarks.harness import Race, Timed, dataset, workload
+from benchmarks.harness import Race, Timed, dataset, run_r, workload
 
 
 def rotterdam() -> Any:
@@ -47,16 +44,12 @@ def in_r(fit: Any, set_up: str, timed: str) -> Callable[[Any], Callable[[], Time
             start <- c({", ".join(map(str, fit.params))}); eta <- rep(NA_real_, nrow(d))
             {set_up}
             spent <- system.time({{ {timed} }})
-            writeLines(sprintf("%.17g", c(spent[[1]] + spent[[2]], eta)), "answer.csv")
+            writeBin(c(spent[[1]] + spent[[2]], eta), "answer")
         """
 
         def run() -> Timed:
-            with tempfile.TemporaryDirectory() as name:
-                folder = Path(name)
-                np.vstack([model.endog, model.status, fold, model.exog.T]).tofile(folder / "data")
-                (folder / "peer.R").write_text(script)
-                subprocess.run(["Rscript", "peer.R"], cwd=folder, check=True, capture_output=True)
-                seconds, *eta = np.genfromtxt(folder / "answer.csv")
+            table = np.vstack([model.endog, model.status, fold, model.exog.T])
+            seconds, *eta = run_r(script, {"data": table.tobytes()})
             return Timed(float(seconds), None if np.isnan(eta).all() else np.array(eta))
 
         return run
