@@ -64,8 +64,8 @@ def cv(
             frame that returns such a fit or a predictor ``f(frame) -> predictions``.
         data: The user's frame. A function needs it. A fit does not, unless other arguments name
             columns that the fit does not hold.
-        response: The response's column, for a function or a scikit-learn estimator. With
-            cvkit-survival it may be a pair of columns, ``(time, event)``.
+        response: The response's column, for a function or a scikit-learn estimator. A plugin
+            may take several columns, such as ``(time, event)``.
         criterion: A name, a function ``(y, yhat) -> float``, a `casewise` loss, or a list of
             these. By default ``"mse"``, or ``"bayes_rule"`` for three or more classes, unless
             the model has a default of its own. The names

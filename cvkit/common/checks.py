@@ -1,6 +1,6 @@
 """Checks on arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -34,3 +34,15 @@ def check_level(level: Any) -> None:
             f"level={level!r} is not a confidence level. Use a number between 0 and 1, "
             "such as 0.95."
         )
+
+
+def checked_keep(keep: Any) -> tuple[str, ...]:
+    """A step's ``keep=`` as a tuple, from None, one name or several."""
+    several = isinstance(keep, Iterable) and not isinstance(keep, str)
+    names = () if keep is None else tuple(keep) if several else (keep,)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            f"keep={keep!r} holds something that is not a name. Give terms or columns as "
+            "strings, such as keep=['age']."
+        )
+    return names

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cvkit.common.arrays import Array, Rows, blocks, copies_apart
+from cvkit.common.checks import checked_keep
 from cvkit.common.frames import Sample, as_floats, as_frame, is_numbers, locate, unknown_column
 from cvkit.common.notes import collecting, counted, listing
 from cvkit.contract.criteria import name_of
@@ -88,6 +89,7 @@ __all__ = [
     "as_run",
     "at_quantiles",
     "blocks",
+    "checked_keep",
     "collecting",
     "copies_apart",
     "counted",

@@ -1,5 +1,6 @@
 """The fast path of any model that maximises a smooth likelihood: iterate all splits together."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -122,7 +123,8 @@ class IteratedSolver(FoldSolver):
     def batch_size(self, folds: Folds) -> int:
         """See `FoldSolver.batch_size`. A subclass overrides `iterated_together` instead."""
         if self.series_pays(folds) and self._series is not None:
-            return max(1, 2**20 // (len(self.parameters) * -(-len(folds.rows) // len(folds))))
+            rows_each = math.ceil(len(folds.rows) / len(folds))
+            return max(1, 2**20 // (len(self.parameters) * rows_each))
         return self.iterated_together(folds)
 
     def iterated_together(self, folds: Folds) -> int:

@@ -116,11 +116,10 @@ def _set_up(
             candidates[name] = Candidate(whole, criteria, procedure, others)
         if candidates[name].chosen.coefficients is not None:
             notes[name] = [each for each in notes[name] if not each.of_estimate]
-    _note_within_clusters(
-        [each.criterion for each in next(iter(candidates.values())).scorers], plan
-    )
+    scorers = next(iter(candidates.values())).scorers
+    _note_within_clusters([each.criterion for each in scorers], plan)
     if len(every) > 1:
-        for scorer in next(iter(candidates.values())).scorers:
+        for scorer in scorers:
             _check_one_meaning(scorer, every)
     return plan, candidates
 

@@ -37,8 +37,10 @@ class BestSubsets:
     max_size: int | None = None
 
     def __post_init__(self) -> None:
+        from cvkit.kit import checked_keep
+
         object.__setattr__(self, "penalty", _checked_penalty(self.penalty))
-        object.__setattr__(self, "keep", _checked_keep(self.keep))
+        object.__setattr__(self, "keep", checked_keep(self.keep))
         if self.by not in ("column", "term"):
             raise ValueError(
                 f"by={self.by!r} is not a kind of candidate. Use 'column' for single columns of "
@@ -113,14 +115,3 @@ def _checked_penalty(penalty: Any) -> str | float:
         f"penalty={penalty!r} is not one that BestSubsets knows. Use "
         f"{', '.join(map(repr, _PENALTIES))}, or a cost per coefficient of 0 or more."
     )
-
-
-def _checked_keep(keep: Any) -> tuple[str, ...]:
-    several = isinstance(keep, Iterable) and not isinstance(keep, str)
-    names = () if keep is None else tuple(keep) if several else (keep,)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(
-            f"keep={keep!r} holds something that is not a name. Give terms or columns as "
-            "strings, such as keep=['age']."
-        )
-    return names

@@ -41,6 +41,8 @@ class ElasticNet:
     k: int | Literal["loo"] | None = None
 
     def __post_init__(self) -> None:
+        from cvkit.kit import checked_keep
+
         if not (_is_number(self.l1_ratio) and 0 <= self.l1_ratio <= 1):
             raise ValueError(
                 f"l1_ratio={self.l1_ratio!r} is not a share of the penalty. Use a number from 0, "
@@ -53,7 +55,7 @@ class ElasticNet:
         cvkit.KFold(self.k)
         object.__setattr__(self, "l1_ratio", float(self.l1_ratio))
         object.__setattr__(self, "penalties", _checked_penalties(self.penalties))
-        object.__setattr__(self, "keep", _checked_keep(self.keep))
+        object.__setattr__(self, "keep", checked_keep(self.keep))
 
     def __repr__(self) -> str:
         shown = {"l1_ratio": f"{self.l1_ratio:g}"}
@@ -141,14 +143,3 @@ def _checked_penalties(penalties: Any) -> int | tuple[float, ...]:
                 "Use numbers of 0 or more."
             )
     return tuple(sorted(set(map(float, values)), reverse=True))
-
-
-def _checked_keep(keep: Any) -> tuple[str, ...]:
-    several = isinstance(keep, Iterable) and not isinstance(keep, str)
-    names = () if keep is None else tuple(keep) if several else (keep,)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(
-            f"keep={keep!r} holds something that is not a name. Give terms or columns as "
-            "strings, such as keep=['age']."
-        )
-    return names
