@@ -10,7 +10,7 @@ from cvkit.common.arrays import Array
 from cvkit.common.notes import collecting, counted, listing, note
 from cvkit.contract.criteria import SplitScores
 from cvkit.contract.folds import Folds, Resamples
-from cvkit.contract.kinds import Kind, PredictionKind
+from cvkit.contract.kinds import MEAN, Kind, PredictionKind
 from cvkit.contract.units import Spread
 from cvkit.fitting.fold_loop import FoldLoop
 from cvkit.fitting.held_out import HeldOut
@@ -184,18 +184,32 @@ def full_value(scorer: Scorer, fitted: Array, candidate: Candidate, folds: Folds
                 "rows, or have the model fill in what they lack."
             )
         rows = np.flatnonzero(~missing)  # type: ignore[assignment]
-    if scorer.reads_mean_as_probability and model.predicts_probability is None:
-        lowest, highest = fitted[rows].min(), fitted[rows].max()
-        if lowest < -1e-9 or highest > 1 + 1e-9:
-            raise ValueError(
-                f"The criterion {scorer.name!r} needs probabilities, between 0 and 1, but the "
-                f"predictions run from {lowest:.3g} to {highest:.3g}. Predict on the scale of the "
-                "response, not of the link; or use 'mse' or 'auc'."
-            )
+    if model.predicts_probability is None and scorer.source == MEAN:
+        _check_range(scorer, fitted[rows], scorer.response.values[rows])
     with collecting():  # the held-out value gives the same notes
         value = scorer.value(fitted[rows], rows)
     check_value(scorer, value, "the full fit's predictions")
     return value
+
+
+def _check_range(scorer: Scorer, fitted: Array, y: Array) -> None:
+    """Refuse predictions outside 0 to 1 that are read as probabilities, or are evidently logits."""
+    lowest, highest = fitted.min(), fitted.max()
+    if "binary" not in scorer.response.types or (lowest >= -1e-9 and highest <= 1 + 1e-9):
+        return
+    # A linear probability model strays outside too, but it does no worse than the mean.
+    with np.errstate(over="ignore"):
+        own, *undone = (
+            np.mean((y - each) ** 2) for each in (fitted, 1 / (1 + np.exp(-fitted)), fitted / 100)
+        )
+    is_other_scale = scorer.kind == MEAN and min(undone) <= y.var() * (1 + 1e-9) < own
+    if is_other_scale or scorer.reads_mean_as_probability:
+        instead = "'auc'" if is_other_scale else "'mse' or 'auc'"
+        raise ValueError(
+            f"The criterion {scorer.name!r} needs probabilities, between 0 and 1, but the "
+            f"predictions run from {lowest:.3g} to {highest:.3g}. Predict on the scale of the "
+            f"response, and not logits or percentages; or use {instead}."
+        )
 
 
 def _check_fold_sizes(scorers: Sequence[Scorer], folds: Folds) -> None:

@@ -66,7 +66,7 @@ class Plan:
         units = read_units(model, options.clusters, options.stratify, options.weights)
         scheme, seed = _scheme(options, model), settle_seed(options.seed)
         first, next_seed = _draw(scheme, model.frame, units, seed)
-        leaks.check_rows_apart(first, model.n, type(scheme).__name__)
+        leaks.check_rows_apart(first, model.n, f"{type(scheme).__name__}.folds")
         _check_options(options, scheme, first, units, is_random=next_seed is not None)
         if units.clusters is None:
             leaks.note_copies(model.frame, first)

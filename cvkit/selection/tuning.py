@@ -18,6 +18,7 @@ from cvkit.scoring.direction import directed
 from cvkit.scoring.figures import Influences, finish_slope
 from cvkit.scoring.scorer import Scorer
 from cvkit.splitting.k_fold import KFold
+from cvkit.splitting.leaks import check_rows_apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,7 @@ def inner_folds(on: ModelOnRows, rng: np.random.Generator, k: int | str | None) 
     if isinstance(scheme, KFold | None):  # it reads only the frame's length, so spare the copy
         frame = pd.DataFrame(index=range(len(on.positions)))
     elif (folds := scheme.inner_folds(frame := _frame(on), units, rng, k)) is not None:
+        check_rows_apart(folds, len(frame), f"{type(scheme).__name__}.inner_folds")
         return folds
     if k is None and units.clusters is not None and on.units.clusters is None:
         k = min(10, len(units.clusters.labels))

@@ -12,7 +12,7 @@ from cvkit.contract.units import Groups
 def check_rows_apart(folds: Folds, n: int, scheme: str) -> None:
     """Refuse a scheme's folds unless they are of ``n`` rows, and train on no test row."""
     if not isinstance(folds, Folds) or folds.n != n:
-        raise PluginError(f"{scheme}.folds returned {folds!r}. It must return Folds of {n:,} rows.")
+        raise PluginError(f"{scheme} returned {folds!r}. It must return Folds of {n:,} rows.")
     if folds.trains is None or isinstance(folds, Resamples) or isinstance(folds.trains, Windows):
         return
     for split, test in enumerate(folds):

@@ -95,7 +95,7 @@ def scheme(trial: Trial) -> Iterator[str]:
     scheme, frame, units = trial.scheme, trial.model.frame, Units()
     before = frame.copy()
     first, again = (scheme.folds(frame, units, np.random.default_rng(0)) for _ in range(2))
-    leaks.check_rows_apart(first, len(frame), type(scheme).__name__)
+    leaks.check_rows_apart(first, len(frame), f"{type(scheme).__name__}.folds")
     if not frame.equals(before):
         yield "the frame was changed"
     if first != again:
@@ -104,4 +104,4 @@ def scheme(trial: Trial) -> Iterator[str]:
         yield "the folds do not survive pickling"
     training = frame.take(first.train(len(first) - 1))
     if (inner := scheme.inner_folds(training, units, np.random.default_rng(0), None)) is not None:
-        leaks.check_rows_apart(inner, len(training), f"{type(scheme).__name__}'s inner")
+        leaks.check_rows_apart(inner, len(training), f"{type(scheme).__name__}.inner_folds")

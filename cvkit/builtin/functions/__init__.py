@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvkit import Estimates, ModelInfo, PredictionKind, Response, hookimpl
-from cvkit.builtin.functions import checks, fitted_rows
+from cvkit.builtin.functions import checks, fitted_rows, scales
 from cvkit.builtin.functions.recipe import FunctionFit, Recipe
 from cvkit.kit import (
     Array,
@@ -72,7 +72,10 @@ def _fitted(info: ModelInfo) -> ModelInfo:
             checks.check_row_order(fit, info)
         else:
             checks.check_response_unread(fit, info)
-        checks.check_scale(fit, info)
+        if info.classes is None or len(info.classes) == 2:
+            scales.check_scale(fit, info)
+        else:
+            checks.check_class_order(fit, info)
     return replace(info, fit=fit, template=replace(fit.recipe, full_estimates=fit.coefficients()))
 
 

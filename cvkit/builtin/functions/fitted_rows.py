@@ -124,7 +124,7 @@ def check_columns_untouched(fit: FunctionFit, data: pd.DataFrame) -> None:
         return
     theirs, ours = (each.iloc[:SAMPLE] for each in found)
     shared = theirs.columns.intersection(ours.columns).difference(fit.recipe.response_columns)
-    changed = [name for name in shared if not theirs[name].array.equals(ours[name].array)]
+    changed = [name for name in shared if not _is_alike(theirs[name], ours[name])]
     if not changed:
         return
     kind = fit.inner.response.main_kind
@@ -137,6 +137,20 @@ def check_columns_untouched(fit: FunctionFit, data: pd.DataFrame) -> None:
             "than the data has, so it would misread held-out rows. Return a function of a frame "
             "that prepares those columns in the same way, and then predicts."
         )
+
+
+def _is_alike(theirs: pd.Series, ours: pd.Series) -> bool:
+    """Whether a column is the data's own, or that plus noise, as in augmenting training rows."""
+    if theirs.array.equals(ours.array):
+        return True
+    if not (is_numbers(theirs) and is_numbers(ours)):
+        return False
+    noise, values = as_floats(theirs) - as_floats(ours), as_floats(ours)
+    if not (np.isfinite(noise).all() and np.ptp(values) and len(np.unique(noise)) == len(noise)):
+        return False
+    # Noise has a mean of zero and no trend, within four standard errors; a transformation does not.
+    evidence = noise.mean() / noise.std(), np.corrcoef(noise, values)[0, 1]
+    return bool(max(map(abs, evidence)) < min(0.5, 4 / np.sqrt(len(noise))))
 
 
 def check_rows_withheld(fit: FunctionFit, data: pd.DataFrame) -> None:

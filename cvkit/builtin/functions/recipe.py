@@ -10,6 +10,10 @@ from cvkit import Estimates, PredictionKind, Response, UnsupportedModelError
 from cvkit.kit import Array, ClaimedModel, Effects, as_floats, name_of
 
 
+class WrongLength(ValueError):
+    """A predictor did not give one prediction for each row."""
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """The user's function.
@@ -117,8 +121,10 @@ class FunctionFit:
 
 def _read(found: Any, frame: pd.DataFrame, recipe: Recipe) -> Array:
     """Means or probabilities, from whatever form the predictions came in."""
+    if np.isscalar(found):  # a constant benchmark
+        found = np.full(len(frame), found)
     if np.ndim(found) == 0 or len(found) != len(frame):
-        raise ValueError(
+        raise WrongLength(
             f"The predictor returned shape {np.shape(found)} for {len(frame):,} rows. It must "
             f"predict every row, without the response {recipe.response!r}, which is blanked."
         )
