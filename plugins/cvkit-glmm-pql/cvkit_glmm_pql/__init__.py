@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cvkit_glmm_pql.model import AR1, PQLResults, glmm_pql
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AR1", "PQLResults", "glmm_pql"]
 
 

@@ -10,11 +10,8 @@ from cvkit import MatrixPlugin, ModelInfo, hookimpl
 class PQLPlugin(MatrixPlugin):
     @hookimpl
     def cvkit_describe(self, model: Any, data: pd.DataFrame | None) -> ModelInfo | None:
-        is_ours = (type(model).__module__, type(model).__name__) == (
-            "cvkit_glmm_pql.model",
-            "PQLResults",
-        )
-        return model.template.info(data) if is_ours else None
+        name = f"{type(model).__module__}.{type(model).__name__}"
+        return model.template.info(data) if name == "cvkit_glmm_pql.model.PQLResults" else None
 
 
 plugin = PQLPlugin()

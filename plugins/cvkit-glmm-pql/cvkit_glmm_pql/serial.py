@@ -90,12 +90,12 @@ class SerialObjective(Objective):
         lower = (phi ** (gaps[:, None] - 1))[gap.ravel()] * self._adjacent[:, folds]
         return lower * phi, lower * self._pairs.gaps * (1 - phi**2)
 
-    def _spread(self, own: Array, shared: Array, folds: Array) -> Array:
+    def _pair_weights(self, a: Array, unit_c: Array, folds: Array) -> Array:
         """What the pairs add to the weights of all rows, given ``a`` and ``c / sqrt(w_i w_j)``."""
         pairs, weights = self._pairs, self._weights[:, folds]
         later, earlier = weights[pairs.later], weights[pairs.earlier]
-        cross = shared * np.sqrt(later * earlier)
-        on_rows = pairs.to_rows @ np.vstack([own * later - cross, own * earlier - cross])
+        cross = unit_c * np.sqrt(later * earlier)
+        on_rows = pairs.to_rows @ np.vstack([a * later - cross, a * earlier - cross])
         return np.vstack([on_rows, cross])
 
     def solution(self, parameters: Array, folds: Array | None = None) -> LinearSolution:
@@ -103,7 +103,7 @@ class SerialObjective(Objective):
         folds = np.arange(self.m) if folds is None else folds
         rho = self._correlations(parameters, folds)[0]
         shared = rho / (1 - rho**2)
-        weights = self._spread(rho * shared, shared, folds)
+        weights = self._pair_weights(rho * shared, shared, folds)
         weights[: len(self._weights)] += self._weights[:, folds]
         products = CrossProducts.of(self.design, self._pairs.X, self._response[:, folds], weights)
         return LinearSolution(self.design, products, self._counts[folds], parameters, reml=False)
@@ -117,7 +117,7 @@ class SerialObjective(Objective):
 
         slack = 1 - rho**2
         rate = rho_slope / slack**2
-        weight_slopes = self._spread(2 * rho * rate, (1 + rho**2) * rate, folds)
+        weight_slopes = self._pair_weights(2 * rho * rate, (1 + rho**2) * rate, folds)
         slope = (by_weight * weight_slopes).sum(axis=0) - (2 * rho * slack * rate).sum(axis=0)
         deviance = solution.deviance + np.log(slack).sum(axis=0)
         return deviance, np.column_stack([solution.gradient(), slope])

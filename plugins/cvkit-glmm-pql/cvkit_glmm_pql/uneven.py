@@ -42,7 +42,9 @@ class UnevenObjective(Objective):
         leader, q = design.leader, design.leader.width
         shared = np.tile(np.hstack([leader.columns, X]), (self.m, 1, 1))
         rows = np.dstack([shared, response.T]) * np.sqrt(weights.T)[..., None]
-        levels = np.stack([_triangle(rows[:, own]) for own in Folds.from_codes(leader.codes)], 1)
+        levels = np.stack(
+            [_triangle(rows[:, members]) for members in Folds.from_codes(leader.codes)], 1
+        )
         self._random, self._mixed = levels[..., :q, :q], levels[..., :q, q:]
         self._within = _triangle(levels[..., q:, q:].reshape(self.m, -1, X.shape[1] + 1))
 

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from cvkit import Design, FoldSolver, kit
+from cvkit import FoldSolver, kit
 from cvkit.kit import Array, Basis, Effects, Estimate, Kind
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.families import MixedFamily, Responses, is_of_distribution
 from cvkit_mixed.inference import Inference
-from cvkit_mixed.laplace_problem import LaplaceProblem
-from cvkit_mixed.linear_problem import LinearProblem
+from cvkit_mixed.inflation import InflationEstimate
 from cvkit_mixed.problems import Problem
 from cvkit_mixed.solver import MixedSolver
-from cvkit_mixed.state import FactorEstimate, InflationEstimate, State
+from cvkit_mixed.state import FactorEstimate, State
 from cvkit_mixed.terms import Columns, RandomFactor
 
 
@@ -121,12 +120,12 @@ class MixedEstimator(kit.Estimator):
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         rows, groupings, levels, learned = self.cases["rows"], [], [], []
         for factor in self.factors:
-            apart = own = factor.codes[rows]
+            apart = original = factor.codes[rows]
             if "copies" in self.cases:
-                apart = kit.copies_apart(own, self.cases["copies"], self.cases["clusters"])
+                apart = kit.copies_apart(original, self.cases["copies"], self.cases["clusters"])
             codes = np.cumsum(np.bincount(apart) > 0)[apart] - 1
             seen = np.empty(codes.max() + 1, dtype=np.intp)
-            seen[codes] = own
+            seen[codes] = original
             states = [term.learn(rows) for term in factor.terms]
             columns = [t.on_rows(rows, s) for t, s in zip(factor.terms, states, strict=True)]
             groupings.append(Grouping.of(factor.name, codes, columns))
@@ -189,7 +188,7 @@ class MixedEstimator(kit.Estimator):
     def resolution(self, estimate: Estimate) -> float:
         return 1e-3 * (1 if self.family.has_dispersion else np.sqrt(estimate.state.scale))
 
-    def asking(self, frame: pd.DataFrame | None, which: str = "mean", **effects: Any) -> Self:
+    def for_request(self, frame: pd.DataFrame | None, which: str = "mean", **effects: Any) -> Self:
         """The estimator that answers a user's own call to ``predict``."""
         for name, value, choices in [
             ("which", which, ("mean", "linear")),
@@ -212,7 +211,7 @@ class MixedEstimator(kit.Estimator):
         cases = dict(super().for_new(frame, **given).cases) | {"rows": np.arange(len(frame))}
         if (column := self.sources.get("weights")) in frame.columns:
             cases["trials" if "trials" in self.cases else "weights"] = kit.as_floats(frame[column])
-        return replace(self, cases=cases).asking(frame, **options)
+        return replace(self, cases=cases).for_request(frame, **options)
 
     def for_validation(self) -> Self:
         """The estimator for `cvkit.validate`, which traces an offset to its columns.
@@ -247,38 +246,3 @@ def per_row(value: Any, frame: pd.DataFrame, argument: str) -> Array:
             f"shape {np.shape(value)} and type {np.asarray(value).dtype}. Pass a numeric "
             "column's name, or that many numbers."
         ) from None
-
-
-@dataclass(frozen=True, eq=False)
-class Linear(MixedEstimator):
-    """Maximum likelihood or REML."""
-
-    reml: bool
-
-    @property
-    def method(self) -> str:
-        return "REML" if self.reml else "ML"
-
-    def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
-        return LinearProblem(basis, groupings, self.responses, self.reml)
-
-    def log_likelihood(self, X: Array, estimate: Estimate) -> float | None:
-        if self.reml:  # restricted likelihoods of different fixed effects cannot be compared
-            estimate = replace(self, reml=False).fit(Basis.of(X), None)
-        return super().log_likelihood(X, estimate)
-
-    def search(self, design: Design) -> kit.ColumnSearch:
-        return replace(self, reml=False).search(design) if self.reml else super().search(design)
-
-
-@dataclass(frozen=True, eq=False)
-class Laplace(MixedEstimator):
-    """Maximum likelihood, by the Laplace approximation."""
-
-    @property
-    def method(self) -> str:
-        return "Laplace"
-
-    def problem(self, basis: Basis, groupings: Sequence[Grouping]) -> Problem:
-        inflation = self.cases.get("inflation")
-        return LaplaceProblem(basis, groupings, self.responses, self.family, inflation)

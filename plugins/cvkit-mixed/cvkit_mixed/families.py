@@ -160,16 +160,18 @@ class MixedFamily(NamedTuple):
         if kind == "deviance":
             return rows.trials * self.shared.deviance(self._averaged(eta, variance), rows.y)
         if kind == "log_density":
-            own = self._log_density(eta, variance, rows, scale)
+            of_count = self._log_density(eta, variance, rows, scale)
             if logit is None:
-                return own
-            either = np.logaddexp(own, np.where(rows.y == 0, logit, -np.inf))
+                return of_count
+            either = np.logaddexp(of_count, np.where(rows.y == 0, logit, -np.inf))
             return either + special.log_expit(-logit)
-        counted = 1.0 if logit is None else special.expit(-logit)
+        not_extra = 1.0 if logit is None else special.expit(-logit)
         if kind == "mean":
-            return self.mean(eta, variance) if logit is None else counted * self.mean(eta, variance)
+            return (
+                self.mean(eta, variance) if logit is None else not_extra * self.mean(eta, variance)
+            )
         return kit.at_quantiles(
-            kind, lambda q: self._quantile(1 - (1 - q) / counted, eta, variance, rows, scale)
+            kind, lambda q: self._quantile(1 - (1 - q) / not_extra, eta, variance, rows, scale)
         )
 
     def _quantile(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cvkit_mixed.estimator import Laplace, Linear
 from cvkit_mixed.families import MixedFamily
+from cvkit_mixed.methods import Laplace, Linear
 from cvkit_mixed.reading import read_rows
 from cvkit_mixed.results import MixedResults
 

@@ -1,6 +1,5 @@
 """The estimates of a mixed model, with the attributes that statsmodels users expect."""
 
-import html
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from cvkit.kit import Array, Effects, Estimate, Kind
+from cvkit_mixed.tables import Summary, table_text, wald_table
 
 
 class DescribedEstimator(Protocol):
@@ -25,22 +25,6 @@ class DescribedEstimator(Protocol):
     def success(self) -> Any: ...
 
     def predict(self, X: Array, estimate: Estimate, kind: Kind, effects: Effects) -> Array: ...
-
-
-class Summary(str):
-    """Text that shows itself as it is, in a terminal or a notebook."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def as_text(self) -> str:
-        """The plain text."""
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self)}</pre>"
 
 
 class Inference:
@@ -107,15 +91,17 @@ class Inference:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Wald intervals for the fixed effects."""
-        return _wald(self.params, self.bse, alpha).iloc[:, -2:].set_axis([0, 1], axis=1)
+        return wald_table(self.params, self.bse, alpha).iloc[:, -2:].set_axis([0, 1], axis=1)
 
     @property
     def inflation_params(self) -> pd.Series:
         """The coefficients of the logit of an extra zero; empty if the model has none."""
         if self._inflation is None:
             return pd.Series(dtype=float)
-        own = self._problem.inflation_coefficients(self._problem.full.fits)[0]
-        return pd.Series(self._inflation.transform @ own, list(self._inflation.columns.names))
+        standardised = self._problem.inflation_coefficients(self._problem.full.fits)[0]
+        return pd.Series(
+            self._inflation.transform @ standardised, list(self._inflation.columns.names)
+        )
 
     @property
     def inflation_bse(self) -> pd.Series:
@@ -162,8 +148,13 @@ class Inference:
     @property
     def df_modelwc(self) -> int:
         """The number of estimated parameters, variances included."""
-        fits = self._problem
-        return fits.X.shape[1] + fits.n_variance_parameters + fits.n_nuisance + fits.has_scale
+        problem = self._problem
+        return (
+            problem.X.shape[1]
+            + problem.n_variance_parameters
+            + problem.n_nuisance
+            + problem.has_scale
+        )
 
     @property
     def df_resid(self) -> int:
@@ -212,12 +203,12 @@ class Inference:
             lines.append(f"{kind} {self.llf:.2f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}")
         if details := self._problem.full.details:
             lines.append(", ".join(f"{name} = {value:.4g}" for name, value in details.items()))
-        fixed = _wald(self.params, self.bse, alpha)
-        lines += ["", "Random effects", _table(self._components())]
-        lines += ["", "Fixed effects", _table(fixed) if len(fixed) else "none"]
+        fixed = wald_table(self.params, self.bse, alpha)
+        lines += ["", "Random effects", table_text(self._components())]
+        lines += ["", "Fixed effects", table_text(fixed) if len(fixed) else "none"]
         if self._inflation is not None:
-            inflation = _wald(self.inflation_params, self.inflation_bse, alpha)
-            lines += ["", "Zero inflation (logit)", _table(inflation)]
+            inflation = wald_table(self.inflation_params, self.inflation_bse, alpha)
+            lines += ["", "Zero inflation (logit)", table_text(inflation)]
         lines += [f"\n{text}" for text in self._problem.full.remarks]
         remarks = [
             (self.singular, "The fit is singular: a variance is zero or a correlation is perfect."),
@@ -235,27 +226,10 @@ class Inference:
         rows, correlations = {}, self.random_correlation
         for group, deviations in self.random_sd.items():
             for place, (name, deviation) in enumerate(deviations.items()):
-                own = correlations[group].iloc[place, :place].fillna(0)
-                listed = " ".join(f"{value:.3f}" for value in own) if own.any() else ""
+                earlier = correlations[group].iloc[place, :place].fillna(0)
+                listed = " ".join(f"{value:.3f}" for value in earlier) if earlier.any() else ""
                 rows[group, name] = {"SD": deviation, "correlations": listed}
         if self._problem.has_scale:
             rows["Residual", ""] = {"SD": self.residual_sd, "correlations": ""}
         table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows))
         return table if table["correlations"].any() else table[["SD"]]
-
-
-def _wald(estimates: pd.Series, errors: pd.Series, alpha: float) -> pd.DataFrame:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha={alpha!r} is not between 0 and 1. Use 0.05 for 95% intervals.")
-    z, margin = estimates / errors, -special.ndtri(alpha / 2) * errors
-    table = pd.DataFrame({"coef": estimates, "std err": errors, "z": z})
-    table["P>|z|"] = 2 * special.ndtr(-abs(z))
-    table[f"[{alpha / 2:g}"], table[f"{1 - alpha / 2:g}]"] = estimates - margin, estimates + margin
-    return table
-
-
-def _table(frame: pd.DataFrame) -> str:
-    def shown(value: float) -> str:
-        return f"{value:.4f}" if abs(value) < 1e7 else f"{value:.4e}"
-
-    return "\n".join(line.rstrip() for line in frame.to_string(float_format=shown).splitlines())

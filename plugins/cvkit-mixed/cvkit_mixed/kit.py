@@ -2,10 +2,10 @@
 
 from cvkit_mixed.engine.bfgs import Start
 from cvkit_mixed.engine.design import RandomDesign
+from cvkit_mixed.engine.glm import fit_glm
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, LinearSolution
 from cvkit_mixed.engine.objective import Evaluate, Objective
-from cvkit_mixed.engine.observations import fit_glm
 from cvkit_mixed.engine.search import lifted, search
 from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.estimator import MixedEstimator

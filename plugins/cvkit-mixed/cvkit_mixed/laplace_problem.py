@@ -12,12 +12,13 @@ from cvkit.kit import Array, Basis
 from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.expansion import Expansion, TouchedGroups
 from cvkit_mixed.engine.grouping import Grouping
-from cvkit_mixed.engine.laplace import VAGUE, LaplaceObjective, Modes
+from cvkit_mixed.engine.laplace import VAGUE, LaplaceObjective
 from cvkit_mixed.engine.links import Likelihood
+from cvkit_mixed.engine.modes import Modes
 from cvkit_mixed.engine.objective import BATCH_CELLS, LIFT, hessian_at, positive_inverse
-from cvkit_mixed.engine.pooled import most_touched
 from cvkit_mixed.engine.search import CERTIFIED, lifted, search, tolerance_for
 from cvkit_mixed.engine.stacks import diagonals, inverse_of
+from cvkit_mixed.engine.touched import most_touched
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.generalised_problem import GeneralisedProblem
 from cvkit_mixed.problems import Fits, FullFit, subset, training_rows
@@ -44,8 +45,8 @@ class LaplaceProblem(GeneralisedProblem):
         unit = 1 / responses.y.mean() if family.is_count else 1e-4
         self.rows = replace(self.rows, inflation=inflation, unit=unit)
         self.inflation, self.n_nuisance = inflation, self.rows.n_nuisance
-        self._first = self.design.n_parameters + self.n_nuisance  # the coefficients' first place
-        self._nuisance = slice(self.design.n_parameters, self._first)
+        self._first_coefficient = self.design.n_parameters + self.n_nuisance
+        self._nuisance = slice(self.design.n_parameters, self._first_coefficient)
 
     def dispersion(self, fits: Fits) -> Array:
         if not self.rows.has_dispersion:
@@ -77,7 +78,7 @@ class LaplaceProblem(GeneralisedProblem):
     def _fits(self, minima: Minima, modes: Modes, converged: Array) -> Fits:
         effects = modes.effects
         converged = converged & np.isfinite(effects).all(axis=(1, 2))
-        coefficients = minima.parameters[:, self._first :]
+        coefficients = minima.parameters[:, self._first_coefficient :]
         return Fits(coefficients, minima.parameters, np.ones(len(effects)), converged, effects.copy)
 
     def fit(self) -> FullFit:
@@ -121,23 +122,27 @@ class LaplaceProblem(GeneralisedProblem):
 
     def _block_covariance(self, block: slice) -> Array | None:
         """That of some parameters, allowing for the others. None if it is not positive definite."""
-        own = np.arange(len(self._information))[block]
-        others = np.delete(np.arange(len(self._information)), own)
-        mixed = self._information[np.ix_(own, others)]
-        held = np.linalg.pinv(self._information[np.ix_(others, others)], 1e-7, hermitian=True)
-        information = self._information[block, block] - mixed @ held @ mixed.T
+        inside = np.arange(len(self._information))[block]
+        others = np.delete(np.arange(len(self._information)), inside)
+        mixed = self._information[np.ix_(inside, others)]
+        others_inverse = np.linalg.pinv(
+            self._information[np.ix_(others, others)], 1e-7, hermitian=True
+        )
+        information = self._information[block, block] - mixed @ others_inverse @ mixed.T
         if not (np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 0).all()):
             return None
         return np.linalg.inv(information)
 
     def inflation_covariance(self) -> Array:
         slopes = self.rows.inflation_slopes(self.full.fits.parameters[:, self._nuisance])[0]
-        covariance = self._block_covariance(slice(self._first - len(slopes), self._first))
+        covariance = self._block_covariance(
+            slice(self._first_coefficient - len(slopes), self._first_coefficient)
+        )
         return np.outer(slopes, slopes) * (np.nan if covariance is None else covariance)
 
     def covariance(self) -> Array:
         """From the Hessian in all parameters, so it allows for the estimated variances."""
-        covariance = self._block_covariance(slice(self._first, None))
+        covariance = self._block_covariance(slice(self._first_coefficient, None))
         return self.full.covariance if covariance is None else covariance
 
     @cached_property
@@ -149,7 +154,7 @@ class LaplaceProblem(GeneralisedProblem):
 
     @property
     def on_rows(self) -> bool:
-        parameters = self._first + self.X.shape[1]
+        parameters = self._first_coefficient + self.X.shape[1]
         many = self.design.leader.levels >= max(_MANY_GROUPS, parameters**2)
         return bool(self.design.others) or self.inflation is not None or not many
 
@@ -175,18 +180,18 @@ class LaplaceProblem(GeneralisedProblem):
 
     def _fit_on_rows(self, folds: Folds) -> Fits:
         (parameters, hessian), information = self._start, self._optimum[2]
-        m, k, objective = len(folds), self._first, self._objective(folds)
+        m, k, objective = len(folds), self._first_coefficient, self._objective(folds)
         start, every = np.tile(parameters, (m, 1)), np.arange(m)
 
         # Each fold starts from the full Hessian, less the information in the rows it lacks.
         fraction = 1 - folds.held.sizes[:, None, None] / self.n
         hessians = hessian * fraction
-        own = objective.information(objective.modes(start, every, tolerance=np.inf))
-        hessians[:, k:, k:] += 2 * (own - information * fraction)
+        fold_information = objective.information(objective.modes(start, every, tolerance=np.inf))
+        hessians[:, k:, k:] += 2 * (fold_information - information * fraction)
         warm = Start(start, positive_inverse(hessians))
         minima = search(objective, warm, self.unimodal_folds(folds))
-        bounded = self.is_bounded(2 * diagonals(minima.inverse)[:, k:].sum(axis=1))
-        if not minima.unimodal.all():  # a restarted search has not learned how flat it lies
+        bounded = self.is_bounded((minima.errors[:, k:] ** 2).sum(axis=1))
+        if not minima.unimodal.all():  # a restarted search has too rough a Hessian for this
             covariances = inverse_of(objective.information(objective.latest))
             bounded &= self.is_bounded(abs(diagonals(covariances)).sum(axis=1))
         sound = minima.converged & bounded & ~self._depends_on_path(minima, objective.latest)
@@ -196,8 +201,7 @@ class LaplaceProblem(GeneralisedProblem):
         """Whether two modes are nearly tied, or a slope of the inflation may be running off."""
         if self.inflation is None or self.inflation.shape[1] == 1:
             return modes.tied
-        errors = np.sqrt(2 * diagonals(minima.inverse)[:, self._nuisance])
-        return modes.tied | ~(errors < VAGUE).all(axis=1)
+        return modes.tied | ~(minima.errors[:, self._nuisance] < VAGUE).all(axis=1)
 
     @property
     def needs_fresh_fits(self) -> bool:
@@ -244,7 +248,7 @@ class LaplaceProblem(GeneralisedProblem):
             return np.concatenate([each.effects for each in modes])
 
         coefficients, held = (
-            parameters[:, self._first :],
+            parameters[:, self._first_coefficient :],
             touched.held_effects(parameters),
         )
         return Fits(coefficients, parameters, np.ones(m), converged, effects, held)

@@ -14,9 +14,10 @@ from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.grouping import Grouping
 from cvkit_mixed.engine.linear import CrossProducts, LinearObjective, Profile
 from cvkit_mixed.engine.objective import BATCH_CELLS, Objective, hessian_at, positive_inverse
-from cvkit_mixed.engine.pooled import Pool, PooledObjective, most_touched
+from cvkit_mixed.engine.pooled import Pool, PooledObjective
 from cvkit_mixed.engine.search import lifted, search
 from cvkit_mixed.engine.system import factorise
+from cvkit_mixed.engine.touched import most_touched
 from cvkit_mixed.families import MixedFamily, Responses
 from cvkit_mixed.problems import Fits, FullFit, Problem, training_rows
 
@@ -82,18 +83,15 @@ class LinearProblem(Problem):
 
     @cached_property
     def _pool(self) -> Pool:
-        pool, fits = (
-            Pool(self.design, self._products, self._joined, self._weights[:, 0]),
-            self.full.fits,
-        )
-        pool.expand(fits.parameters[0], fits.scale[0])
+        pool = Pool(self.design, self._products, self._joined, self._weights[:, 0])
+        pool.expand(self.full.fits.parameters[0], self.full.fits.scale[0])
         return pool
 
     @cached_property
     def _distinct_levels(self) -> int:
         """How many levels differ in ``Z'WZ``, judged by a combination of its entries."""
-        own = self._products.random.reshape(-1, self.design.leader.levels)
-        return len(np.unique(np.sqrt(2 + np.arange(len(own))) @ own))
+        entries = self._products.random.reshape(-1, self.design.leader.levels)
+        return len(np.unique(np.sqrt(2 + np.arange(len(entries))) @ entries))
 
     def _pooled_cells(self, folds: Folds) -> int | None:
         """About how many numbers a fold takes in the pool, if that is the cheaper route."""
@@ -177,10 +175,12 @@ class LinearProblem(Problem):
             first_rows = np.unique(groupings[place].codes, return_index=True)[1]
             related = np.where(codes[place] < 0, related, first_rows[codes[place]])
         extended = []
-        for each, own, Z in zip(groupings, codes, columns, strict=True):
-            more = np.where(own[:, None] < 0, 0, np.nan_to_num(Z) @ each.transform)
-            every = np.append(each.codes, np.where(own < 0, each.codes[related], own))
-            extended.append(each._replace(codes=every, columns=np.vstack([each.columns, more])))
+        for each, level, Z in zip(groupings, codes, columns, strict=True):
+            new_columns = np.where(level[:, None] < 0, 0, np.nan_to_num(Z) @ each.transform)
+            all_codes = np.append(each.codes, np.where(level < 0, each.codes[related], level))
+            extended.append(
+                each._replace(codes=all_codes, columns=np.vstack([each.columns, new_columns]))
+            )
         # The rows join the design with no weight.
         joint, fits = RandomDesign(extended, like=design), self.full.fits
         products = joint.products(np.pad(self._weights, [(0, len(related)), (0, 0)]))

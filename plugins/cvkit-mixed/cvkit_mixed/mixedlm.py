@@ -14,8 +14,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 
 from cvkit import ModelInfo, kit, note
 from cvkit.kit import Array
-from cvkit_mixed.estimator import Linear
 from cvkit_mixed.families import MixedFamily
+from cvkit_mixed.methods import Linear
 from cvkit_mixed.mixedlm_columns import component_columns, effect_columns
 from cvkit_mixed.model import MixedModel
 from cvkit_mixed.state import State
@@ -47,8 +47,13 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
     estimator = Linear(cases, factors, MixedFamily(), result.method == "REML")
     estimate = kit.Estimate(np.asarray(result.fe_params, dtype=float))
 
-    own = MixedModel(kit.Specification(fit.predictors, estimator, fit.formula, fit.response))
-    settled, confirm = MixedModel(own.specification, estimate), partial(_confirms, result)
+    template_model = MixedModel(
+        kit.Specification(fit.predictors, estimator, fit.formula, fit.response)
+    )
+    settled, confirm = (
+        MixedModel(template_model.specification, estimate),
+        partial(_confirms, result),
+    )
 
     def settle(template: kit.MatrixModel) -> MixedModel:
         settled.check_random_terms()
@@ -56,7 +61,7 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo | None:
             note(kit.STOPPED_SHORT, warn=True)
         return settled
 
-    info = own.describe("MixedLM")
+    info = template_model.describe("MixedLM")
     fields = {name: getattr(info, name) for name in ("groups", "standalone", "n_parameters")}
     return fit.describe(estimator, estimate, confirm=confirm, settle=settle, **fields)
 

@@ -10,7 +10,14 @@ import pandas as pd
 
 from cvkit import kit
 from cvkit.kit import Array
-from cvkit_mixed.terms import Columns, FormulaColumns, RandomFactor, StoredColumns, level_keys
+from cvkit_mixed.terms import (
+    Columns,
+    FormulaColumns,
+    RandomFactor,
+    StoredColumns,
+    columns_read,
+    level_keys,
+)
 
 
 def effect_columns(values: Array, names: tuple[str, ...], sample: kit.Sample) -> Columns:
@@ -47,7 +54,7 @@ class GroupwiseColumns:
 
     def __init__(self, predictors: kit.Predictors, factor: RandomFactor) -> None:
         self._predictors, self._factor = predictors, factor
-        self.names, self.reads = predictors.names, FormulaColumns(predictors).reads
+        self.names, self.reads = predictors.names, columns_read(predictors)
 
     def learn(self, rows: Array) -> dict[int, Any]:
         codes, data = self._factor.codes[rows], self._predictors.sample.data

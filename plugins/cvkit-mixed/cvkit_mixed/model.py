@@ -1,6 +1,6 @@
 """A mixed model that cvkit can fit to any of its rows."""
 
-import re
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -9,10 +9,8 @@ import pandas as pd
 
 from cvkit import ModelInfo, kit, note
 from cvkit_mixed.estimator import MixedEstimator
-from cvkit_mixed.terms import (
-    FormulaColumns,
-    StoredColumns,
-)
+from cvkit_mixed.response import response_parts
+from cvkit_mixed.terms import FormulaColumns, StoredColumns
 
 
 class MixedModel(kit.MatrixModel):
@@ -24,17 +22,17 @@ class MixedModel(kit.MatrixModel):
         return cast(MixedEstimator, self.estimator)
 
     def describe(self, name: str, **fields: Any) -> ModelInfo:
-        own: dict[str, Any] = {
+        settings: dict[str, Any] = {
             "groups": tuple(factor.name for factor in self.mixed.factors),
             "n_parameters": len(self.predictors.names)
             + self.mixed.n_variance_parameters
             + self.mixed.n_other_parameters,
             "standalone": lambda: replace(self.full, standalone=True),
         } | fields
-        describe = partial(super().describe, name, **own)
+        describe = partial(super().describe, name, **settings)
 
         def on_rows(frame: pd.DataFrame, response: Any) -> ModelInfo:
-            info = describe(standalone=lambda: _for_validation(own["standalone"]()))
+            info = describe(standalone=lambda: _for_validation(settings["standalone"]()))
             assert info.on_rows is not None
             return info.on_rows(self._usable_rows(frame), response)
 
@@ -83,17 +81,9 @@ class MixedModel(kit.MatrixModel):
     ) -> kit.MatrixFit:
         for factor in self.mixed.factors:
             reads = set(factor.groups or ()).union(*(term.reads for term in factor.terms))
-            if clash := reads.intersection(edited):
-                raise ValueError(
-                    f"The column {clash.pop()!r} cannot be transformed, because the random "
-                    f"effects of {factor.name} use it. Give them a copy of that column."
-                )
-        inflation = self.mixed.inflation
-        if inflation is not None and (clash := set(inflation.reads).intersection(edited)):
-            raise ValueError(
-                f"The column {clash.pop()!r} cannot be transformed, because zero_inflation uses "
-                "it. Give it a copy of that column."
-            )
+            _refuse_edits(edited, reads, f"the random effects of {factor.name}")
+        if self.mixed.inflation is not None:
+            _refuse_edits(edited, self.mixed.inflation.reads, "the terms of zero_inflation")
         if formula is not None and self.specification.formula is not None:
             ours, theirs = kit.parse(self.specification.formula).random, kit.parse(formula).random
             if theirs and set(ours) != set(theirs):
@@ -104,6 +94,14 @@ class MixedModel(kit.MatrixModel):
         return super().refit(data, formula, columns, edited)
 
 
+def _refuse_edits(edited: Collection[str], reads: Collection[str], readers: str) -> None:
+    if clash := set(reads).intersection(edited):
+        raise ValueError(
+            f"The column {clash.pop()!r} cannot be transformed, because {readers} use it. "
+            "Give them a copy of that column."
+        )
+
+
 def _for_validation(fit: kit.MatrixFit) -> kit.MatrixFit:
     specification = fit.specification
     estimator = cast(MixedEstimator, specification.estimator).for_validation()
@@ -112,9 +110,3 @@ def _for_validation(fit: kit.MatrixFit) -> kit.MatrixFit:
     return replace(
         fit, specification=specification._replace(estimator=estimator, response=response)
     )
-
-
-def response_parts(code: str) -> list[str]:
-    """The code of each column of a response."""
-    paired = re.fullmatch(r"cbind\((.*)\)", code)
-    return kit.split(paired[1], ",") if paired else kit.split(code, "+")

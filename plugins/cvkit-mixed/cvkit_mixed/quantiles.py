@@ -59,8 +59,8 @@ class NegativeBinomial(Conditional):
     @staticmethod
     def mean_at(y: Array, cdf: Array, size: Array) -> Array:
         # Each of a beta variable and its complement keeps its digits only when it is small.
-        ahead = special.betaincinv(y + 1, size, 1 - cdf)
-        return size * ahead / special.betaincinv(size, y + 1, cdf)
+        beta = special.betaincinv(y + 1, size, 1 - cdf)
+        return size * beta / special.betaincinv(size, y + 1, cdf)
 
 
 class Gamma(Conditional):
@@ -88,15 +88,17 @@ class Mixture(NamedTuple):
         return np.concatenate([self._cdf(y[part, None], rows[part, None]) for part in parts])
 
     def _cdf(self, y: Array, rows: Array) -> Array:
-        """The conditional cdf falls with ``eta``, so it is the chance that a threshold lies above.
+        """The conditional cdf falls with ``eta``, so it is the probability of a higher threshold.
 
         The average is taken over the effect or the threshold, whichever is narrower, since the
         integrand is then smooth.
         """
         eta, deviation, size = self.eta[rows], self.deviation[rows], self.size[rows]
 
-        def thresholds(own: Array | slice, nodes: Array) -> Array:
-            return self.link.link(self.conditional.mean_at(y[own], special.ndtr(nodes), size[own]))
+        def thresholds(part: Array | slice, nodes: Array) -> Array:
+            return self.link.link(
+                self.conditional.mean_at(y[part], special.ndtr(nodes), size[part])
+            )
 
         spread = np.diff(thresholds(slice(None), np.array([1.0, -1.0]))) / 2
         sharp, values = (spread < deviation)[:, 0], np.empty((len(y), len(_NODES)))
@@ -117,7 +119,10 @@ class Mixture(NamedTuple):
 
     def positive_quantile(self, level: Array) -> Array:
         """The same for a continuous response, searching its logarithm to twelve digits."""
-        low, high = self.eta - 700, self.eta + 100 + 0 * (self.deviation + self.size)
+        low, high = (
+            self.eta - 700,
+            np.where(np.isfinite(self.deviation + self.size), self.eta + 100, np.nan),
+        )
         return np.exp(self._bisect(level, low, high, lambda a, b: (a + b) / 2, 1e-12, np.exp))
 
     def _bisect(

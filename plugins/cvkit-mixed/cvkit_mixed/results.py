@@ -56,7 +56,7 @@ class MixedResults(Inference):
             return self.template.full.predict(data, offset=offset, exposure=exposure, **options)
         if offset is not None or exposure is not None:
             raise ValueError("offset= and exposure= belong to new rows. Pass data= with them.")
-        estimator = self.template.mixed.asking(None, **options)
+        estimator = self.template.mixed.for_request(None, **options)
         values = estimator.predict(self.model.exog, self._estimate, "mean", Effects())
         return pd.Series(values, self._index)
 

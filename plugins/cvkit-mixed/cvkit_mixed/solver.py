@@ -10,7 +10,7 @@ from cvkit import Folds, FoldSolver, PredictionKind, Solution, kit
 from cvkit.kit import Array, Kind, NewGroups, Rows
 from cvkit_mixed.engine import blocks
 from cvkit_mixed.engine.grouping import Grouping
-from cvkit_mixed.engine.pooled import level_counts
+from cvkit_mixed.engine.touched import level_counts
 from cvkit_mixed.families import is_of_distribution
 from cvkit_mixed.problems import Fits, Problem, subset
 

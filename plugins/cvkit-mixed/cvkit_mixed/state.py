@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cvkit import note
 from cvkit.kit import Array
-from cvkit_mixed.engine.grouping import standardiser
+from cvkit_mixed.inflation import InflationEstimate
 from cvkit_mixed.problems import Problem
-from cvkit_mixed.terms import Columns, RandomFactor
+from cvkit_mixed.terms import RandomFactor
 
 _VANISHED = 1e-5  # a covariance parameter this small is zero, up to the optimiser's tolerance
 
@@ -60,51 +59,6 @@ class FactorEstimate(NamedTuple):
         if frame is None:
             return np.hstack([term.on_rows(rows, learned) for term, learned in pairs])
         return np.hstack([term.on_frame(frame, learned) for term, learned in pairs])
-
-
-class InflationEstimate(NamedTuple):
-    """The model of the extra zeros.
-
-    Attributes:
-        learned: What its columns learned from the training rows.
-        transform: What they were multiplied by to standardise them.
-        span: Projects a row of them onto the span of the training rows.
-    """
-
-    columns: Columns
-    learned: Any
-    transform: Array
-    span: Array
-
-    @classmethod
-    def of(cls, columns: Columns, rows: Array) -> "InflationEstimate":
-        """From the training rows at these positions."""
-        learned = columns.learn(rows)
-        matrix = columns.on_rows(rows, learned)
-        transform = standardiser(matrix)
-        if not transform.size:
-            raise ValueError(
-                "The columns of zero_inflation are zero in every row. Use '1' for a constant "
-                "probability of an extra zero."
-            )
-        span = transform @ (matrix @ transform).T @ matrix / len(rows)
-        return cls(columns, learned, transform, span)
-
-    def design(self, rows: Array, frame: pd.DataFrame | None = None) -> Array:
-        """The standardised columns on the model's own rows, or on a frame from elsewhere."""
-        if frame is None:
-            matrix = self.columns.on_rows(rows, self.learned)
-        else:
-            matrix = self.columns.on_frame(frame, self.learned)
-        if self.transform.shape[1] < len(self.transform):
-            gaps = abs(matrix @ self.span - matrix)
-            if (gaps > 1e-6 * abs(matrix).max(initial=0)).any():
-                note(
-                    "Some rows have a level of zero_inflation, or a combination of values, that "
-                    "no training row has. Their predictions use its coefficients of least norm.",
-                    warn=True,
-                )
-        return matrix @ self.transform
 
 
 class State(NamedTuple):

@@ -1,76 +1,15 @@
-"""Random-effect terms, such as ``(1 + x | school/class)``, and their columns on any rows."""
+"""Grouping factors, and the columns of their random effects on any rows."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from cvkit import kit
 from cvkit.kit import Array
-
-_FORMS = "Write (1 | group), (1 + x | group), (x || group), (1 | a/b) or (1 | a:b)."
-
-
-class Term(NamedTuple):
-    """Correlated effects: the right-hand side that gives their columns, and the grouping."""
-
-    columns: kit.Formula
-    groups: tuple[str, ...]
-
-
-def read_terms(formula: str) -> list[Term]:
-    """The random-effect terms of a formula, with ``/`` and ``||`` expanded."""
-    pieces = kit.split(kit.split(formula, "~")[-1], "+")
-    for piece in pieces:
-        if len(kit.split(piece, "|")) > 1:
-            raise ValueError(f"The random-effect term in {formula!r} needs brackets. {_FORMS}")
-    parsed = kit.parse(formula)
-    for term in parsed.terms:
-        if term.startswith("offset("):
-            raise ValueError(
-                f"The formula has {term}, but an offset is an argument: pass offset= or "
-                "exposure=, as a column's name or as values."
-            )
-    if not parsed.random:
-        raise ValueError(
-            f"The formula {formula!r} has no random-effect term. {_FORMS} Join it to the other "
-            "terms with +. For a model without one, use statsmodels' ols or glm."
-        )
-    return [term for text in parsed.random for term in _expanded(text)]
-
-
-def _expanded(text: str) -> Iterator[Term]:
-    left, *between, right = kit.split(text[1:-1], "|")
-    if not left or not right or between not in ([], [""]):
-        raise ValueError(f"The random-effect term {text} is malformed. {_FORMS}")
-    whole = kit.parse(f"~ {left}")
-    if whole.random or not (whole.intercept or whole.terms):
-        raise ValueError(f"The random-effect term {text} has no usable columns. {_FORMS}")
-    parts = [whole]
-    if between:
-        parts = [kit.Formula("", ())] * whole.intercept
-        parts += [kit.Formula("", (term,), intercept=False) for term in whole.terms]
-    groups: tuple[str, ...] = ()
-    for level in kit.split(right, "/"):
-        groups += tuple(_group_column(code, text) for code in kit.split(level, ":"))
-        yield from (Term(part, groups) for part in parts)
-
-
-def _group_column(code: str, text: str) -> str:
-    code = re.sub(r"^C\((.*)\)$", r"\1", code).strip()
-    names = kit.names_in(code)
-    if not (
-        code.isidentifier()
-        or (len(names) > 0 and re.fullmatch(r"Q\([^()]*\)|Q\(('.*'|\".*\")\)", code))
-    ):
-        raise ValueError(
-            f"The grouping {code!r} in {text} is not a column's name. Compute it as a column, "
-            f"and give each factor its own term. {_FORMS}"
-        )
-    return names[0]
+from cvkit_mixed.syntax import Term
 
 
 class Columns(Protocol):
@@ -96,13 +35,18 @@ class Columns(Protocol):
         """The columns on rows from elsewhere."""
 
 
+def columns_read(predictors: kit.Predictors) -> set[str]:
+    """The columns of the frame that a design is made from."""
+    factors = predictors.layout.factors.values()
+    return {column for factor in factors for column in factor.expression.columns}
+
+
 class FormulaColumns:
     """A term's columns from a formula. A spline or a centring is learned from training rows."""
 
     def __init__(self, predictors: kit.Predictors) -> None:
         self.predictors, self.names, self.learned = predictors, predictors.names, predictors.learned
-        factors = predictors.layout.factors.values()
-        self.reads = {column for factor in factors for column in factor.expression.columns}
+        self.reads = columns_read(predictors)
 
     def learn(self, rows: Array) -> Any:
         return self.predictors.learn(self.predictors.sample.data, rows)
@@ -200,10 +144,10 @@ def random_factors(terms: Sequence[Term], sample: kit.Sample) -> tuple[RandomFac
     for term in terms:
         gathered.setdefault(frozenset(term.groups), []).append(term)
     factors = []
-    for own in gathered.values():
-        groups = tuple(dict.fromkeys(own[0].groups))
+    for same_groups in gathered.values():
+        groups = tuple(dict.fromkeys(same_groups[0].groups))
         codes, labels = level_keys(sample.data, groups).factorize(sort=True)
-        columns = [term_columns(term.columns, sample) for term in own]
+        columns = [term_columns(term.columns, sample) for term in same_groups]
         factor = RandomFactor(":".join(groups), groups, codes, labels.set_names(groups), columns)
         if repeated := {name for name in factor.names if factor.names.count(name) > 1}:
             raise ValueError(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.kit import Array
+from cvkit_mixed.engine.stacks import diagonals
 
 _MOST_EVALUATIONS = 400
 _MOST_REJECTIONS = 40  # a search with so many is circling a jump in the deviance
@@ -33,6 +34,11 @@ class Minima(NamedTuple):
     converged: Array
     unimodal: Array
 
+    @property
+    def errors(self) -> Array:
+        """Rough standard errors of the parameters."""
+        return np.sqrt(2 * diagonals(self.inverse))
+
 
 def descend(
     evaluate: Callable[[Array, Array], tuple[Array, Array]], start: Start, tolerance: float
@@ -46,15 +52,15 @@ def descend(
     """
     m = len(start.parameters)
     point, inverse = start.parameters.copy(), start.inverse.copy()
-    deviance, slope = evaluate(point, np.arange(m))
+    deviance, gradient = evaluate(point, np.arange(m))
     converged = np.zeros(m, dtype=bool)
     damping, rates = np.ones(m), np.ones((2, m))
     last_size, rejections = np.full(m, np.nan), np.zeros(m, dtype=int)
-    live = np.flatnonzero(np.isfinite(deviance) & np.isfinite(slope).all(axis=1))
+    live = np.flatnonzero(np.isfinite(deviance) & np.isfinite(gradient).all(axis=1))
     for _ in range(_MOST_EVALUATIONS):
-        step = -np.einsum("mij,mj->mi", inverse[live], slope[live])
-        fall = -_dot(step, slope[live])
-        size = np.sqrt(abs(fall) / 2)
+        step = -np.einsum("mij,mj->mi", inverse[live], gradient[live])
+        decrement = -_dot(step, gradient[live])
+        size = np.sqrt(abs(decrement) / 2)
 
         # Steps shrink geometrically, so what remains after this one is its size times the rate.
         # The slower of the last two rates guards against one lucky step.
@@ -62,7 +68,7 @@ def descend(
         last_size[live] = size
         done = size * np.maximum(rates[:, live].max(axis=0), 0.01) < tolerance
         point[live[done]] += step[done]
-        deviance[live[done]] -= fall[done] / 2
+        deviance[live[done]] -= decrement[done] / 2
         # Rounding may hide whatever descent is left.
         stalled = (damping[live] < 1e-8) | (rejections[live] > _MOST_REJECTIONS)
         converged[live] = done | (stalled & (size < 1e-3))
@@ -72,21 +78,23 @@ def descend(
             break
 
         step *= (damping[live] * np.minimum(1, _LONGEST_STEP / abs(step).max(axis=1)))[:, None]
-        new_deviance, new_slope = evaluate(point[live] + step, live)
-        before, after = _dot(step, slope[live]), _dot(step, new_slope)
+        new_deviance, new_gradient = evaluate(point[live] + step, live)
+        first_slope, last_slope = _dot(step, gradient[live]), _dot(step, new_gradient)
         rise = new_deviance - deviance[live]
-        short = (-before < 2 * _SHORT_STEP**2) & (abs(rise) < 0.01)
-        rise = np.where(short, (before + after) / 2, rise)
-        taken = (rise < 1e-4 * before) & np.isfinite(after)
+        short = (-first_slope < 2 * _SHORT_STEP**2) & (abs(rise) < 0.01)
+        rise = np.where(short, (first_slope + last_slope) / 2, rise)
+        taken = (rise < 1e-4 * first_slope) & np.isfinite(last_slope)
         # The minimum of the parabola through both deviances and the first slope.
-        shrink = np.clip(np.nan_to_num(-before / (2 * (rise - before))), 0.1, 0.5)
+        shrink = np.clip(np.nan_to_num(-first_slope / (2 * (rise - first_slope))), 0.1, 0.5)
         damping[live] = np.where(taken, 1, damping[live] * shrink)
 
         rejections[live] += ~taken
         moved = live[taken]
-        inverse[moved] = _updated(inverse[moved], step[taken], new_slope[taken] - slope[moved])
+        inverse[moved] = _updated(
+            inverse[moved], step[taken], new_gradient[taken] - gradient[moved]
+        )
         point[moved] += step[taken]
-        deviance[moved], slope[moved] = new_deviance[taken], new_slope[taken]
+        deviance[moved], gradient[moved] = new_deviance[taken], new_gradient[taken]
     return Minima(point, inverse, deviance, converged, np.zeros(m, dtype=bool))
 
 
@@ -104,9 +112,9 @@ def _updated(inverse: Array, step: Array, change: Array) -> Array:
     stretch = 1 + _dot(change, mapped) / curvature
     update = (stretch[:, None, None] * squared - mixed - mixed.mT) / curvature[:, None, None]
     if (concave := ~(curvature > 1e-12 * np.sqrt(_dot(step, step) * _dot(change, change)))).any():
-        held = np.linalg.pinv(inverse[concave], hermitian=True)
-        stiffness = np.einsum("mi,mij,mj->m", step[concave], held, step[concave])
-        update[concave] = 3 * squared[concave] / stiffness[:, None, None]
+        hessian = np.linalg.pinv(inverse[concave], hermitian=True)
+        believed = np.einsum("mi,mij,mj->m", step[concave], hessian, step[concave])
+        update[concave] = 3 * squared[concave] / believed[:, None, None]
     return inverse + update
 
 

@@ -1,5 +1,6 @@
 """Where the leading factor meets the other factors, and the products that this makes sparse."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -38,7 +39,7 @@ def pack_remainder(leader: Grouping, others: Sequence[Grouping]) -> tuple[list[A
         room = -end % bin_size
         starts[each] = end if sizes[each] <= room else end + room
         end = starts[each] + sizes[each]
-    bins = int(-(-end // bin_size))
+    bins = math.ceil(end / bin_size)
 
     order = np.argsort(component, kind="stable")
     before = np.empty_like(widths)
@@ -59,6 +60,7 @@ class Coupling:
         level: Each entry's leading level, in rising order.
         slot: Each entry's slot.
         cells: The places in the bins where ``Z2' W Z2`` is not zero.
+        dense_cells: The number of cells in all bins.
         n_pairs: The number of pairs of entries that share a level.
         is_crowded: Whether they are so many that BLAS beats even a compiled loop over them.
         row_entries: The entries that each row adds to.
@@ -67,7 +69,7 @@ class Coupling:
 
     def __init__(self, codes: Array, levels: int, met: Array, bins: int, bin_size: int) -> None:
         self.levels, self.bins, self.bin_size = levels, bins, bin_size
-        self.width = bins * bin_size
+        self.width, self.dense_cells = bins * bin_size, bins * bin_size**2
         entries, found = np.unique(codes[:, None] * self.width + met, return_inverse=True)
         self.row_entries = found.reshape(met.shape)
         self.level, self.slot = np.divmod(entries, self.width)

@@ -22,10 +22,16 @@ _SMALL_BIN = 250  # up to this size, a dense factorisation takes about a millise
 _MOST_DENSE_CELLS = 2**27  # a gigabyte, of which an evaluation needs five
 
 
-def rows_matrix(places: Array, values: Array, width: int) -> sparse.csr_array:
+def _rows_matrix(places: Array, values: Array, width: int) -> sparse.csr_array:
     """The sparse matrix whose row ``i`` holds ``values[i]`` in the columns ``places[i]``."""
     starts = np.arange(len(values) + 1) * values.shape[1]
     return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(values), width))
+
+
+def summing_matrix(codes: Array, levels: int, weights: Array | None = None) -> sparse.csc_array:
+    """The matrix, (levels, rows), whose product with values is their weighted sum by level."""
+    weights = np.ones(len(codes)) if weights is None else weights
+    return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), (levels, len(codes)))
 
 
 def outer_rows(left: Array, right: Array) -> Array:
@@ -82,8 +88,8 @@ class RandomDesign:
         below = [np.diag(each.free.sum(axis=0) > 1)[each.free] for each in groupings]
         self.has_entries_below = np.concatenate(below)
         self.levels = np.repeat([each.levels for each in groupings], counts)
-        diagonals_before = np.cumsum(self.is_diagonal) - self.is_diagonal
-        self.effect_of = diagonals_before  # each row of a root ends on the diagonal
+        # Each row of a root ends on the diagonal, so count the diagonal entries that come before.
+        self.effect_of = np.cumsum(self.is_diagonal) - self.is_diagonal
         self.units: Array = np.sqrt(self.levels / self.n) if like is None else like.units
 
     def _lay_out_others(self) -> None:
@@ -91,11 +97,8 @@ class RandomDesign:
         leader, others = self.leader, [self.groupings[place] for place in self.others]
         slots, bins, bin_size = pack_remainder(leader, others)
         met = np.hstack([s[each.codes] for s, each in zip(slots, others, strict=True)])
-        coupling, cells = (
-            Coupling(leader.codes, leader.levels, met, bins, bin_size),
-            bins * bin_size**2,
-        )
-        if cells > _MOST_DENSE_CELLS or bin_size > _SMALL_BIN:
+        coupling = Coupling(leader.codes, leader.levels, met, bins, bin_size)
+        if coupling.dense_cells > _MOST_DENSE_CELLS or bin_size > _SMALL_BIN:
             crossing = Crossing(self.groupings, self.lead)
             if (factoriser := self._factoriser(crossing, coupling)) is not None:
                 self.crossing, self.factoriser = crossing, factoriser
@@ -109,7 +112,7 @@ class RandomDesign:
         """The one with least work, or None if the bins have less."""
         from cvkit_mixed.engine import factorisers  # numba is slow to import
 
-        cells = coupling.bins * coupling.bin_size**2
+        cells = coupling.dense_cells
         # Eliminating the leading factor fills a cell for each pair. With many, no order is sparse.
         if cells > _MOST_DENSE_CELLS or coupling.n_pairs < cells:
             return factorisers.by_fill(crossing)
@@ -124,10 +127,18 @@ class RandomDesign:
         roots = [deviation * diagonal for deviation in (1.0, 0.1, 5.0, 25.0)]
         if self.has_entries_below.any():
             first = self.has_entries_below
-            roots += [np.where(diagonal, np.where(first, 1, 0.2), lean) for lean in (1, -1)]
+            roots += [np.where(diagonal, np.where(first, 1, 0.2), sign) for sign in (1, -1)]
         return np.arcsinh(np.array(roots) / self.units)
 
-    def shaken(self, parameters: Array) -> Array:
+    @property
+    def rough_inverse(self) -> Array:
+        """A guess at the inverse of a deviance's Hessian in these parameters.
+
+        A log standard deviation seen through ``G`` levels has a variance of about ``1 / (2 G)``.
+        """
+        return np.diag(0.4 / self.levels)
+
+    def nudged(self, parameters: Array) -> Array:
         """Parameters of nearly the same covariances, with no singular root."""
         roots = self.roots(parameters)
         for root, each, first in zip(roots, self.groupings, self._cuts, strict=False):
@@ -192,7 +203,7 @@ class RandomDesign:
         """``Z``, (n, Q)."""
         pairs = zip(self.slots, self.groupings, strict=True)
         places = np.hstack([slots[each.codes] for slots, each in pairs])
-        return rows_matrix(places, np.hstack([each.columns for each in self.groupings]), self.size)
+        return _rows_matrix(places, np.hstack([each.columns for each in self.groupings]), self.size)
 
     @cached_property
     def transposed(self) -> sparse.csc_array:
@@ -219,7 +230,7 @@ class RandomDesign:
             for first, second, (q, r, pairs), entries, row_pairs in self.crossing.blocks:
                 places.append(entries.start + row_pairs[:, None] + pairs * np.arange(q * r))
                 values.append(outer_rows(*(self.groupings[f].columns for f in (first, second))))
-            return rows_matrix(np.hstack(places), np.hstack(values), self.crossing.n_entries)
+            return _rows_matrix(np.hstack(places), np.hstack(values), self.crossing.n_entries)
         leader, G, q = self.leader, self.leader.levels, self.leader.width
         places = [leader.codes[:, None] + G * np.arange(q * q)]
         values = [outer_rows(leader.columns, leader.columns)]
@@ -232,7 +243,7 @@ class RandomDesign:
             places.append(width + coupling.row_cells)
             width += len(coupling.cells)
             values += [outer_rows(leader.columns, rest), outer_rows(rest, rest)]
-        return rows_matrix(np.hstack(places), np.hstack(values), width)
+        return _rows_matrix(np.hstack(places), np.hstack(values), width)
 
     @cached_property
     def _product_sums(self) -> sparse.csc_array:
@@ -247,5 +258,5 @@ class RandomDesign:
         """About how many numbers the largest array of one training set holds."""
         if self.crossing is not None:
             return max(self.n, self.crossing.n_entries, self.factoriser.cells)
-        dense = 0 if self.coupling is None else self.coupling.bins * self.coupling.bin_size**2
+        dense = 0 if self.coupling is None else self.coupling.dense_cells
         return max(self.n, dense)

@@ -64,10 +64,12 @@ def _log_ratio_slope(x: Array, log: Array) -> Array:
 def count_terms(y: Array | float, alpha: Array | float) -> tuple[Array, Array]:
     """``sum(log(1 + j alpha) for j < y)`` and its derivative, exact as ``alpha`` vanishes."""
     size, x = np.asarray(1 / alpha), np.asarray(y * alpha)
-    (ahead, ahead_slope), (own, own_slope), log = _stirling(y + size), _stirling(size), np.log1p(x)
-    value = (y + size - 0.5) * log - y + ahead - own
+    upper, upper_slope = _stirling(y + size)
+    lower, lower_slope = _stirling(size)
+    log = np.log1p(x)
+    value = (y + size - 0.5) * log - y + upper - lower
     slope = y * y * _log_ratio_slope(x, log) + (y - 0.5) * y / (1 + x)
-    return value, slope - size**2 * (ahead_slope - own_slope)
+    return value, slope - size**2 * (upper_slope - lower_slope)
 
 
 class NegativeBinomial(Dispersed):
@@ -159,8 +161,8 @@ class Gamma(Dispersed):
     @property
     def dispersion_slopes(self) -> Slopes:
         shape = np.asarray(1 / self.dispersion)
-        own = shape**2 * (self._half_deviance + _stirling(shape)[1]) - shape / 2
-        return Slopes(own, -shape * self.score, -shape * self.curvature)
+        in_likelihood = shape**2 * (self._half_deviance + _stirling(shape)[1]) - shape / 2
+        return Slopes(in_likelihood, -shape * self.score, -shape * self.curvature)
 
 
 class ZeroInflated(Likelihood):
@@ -177,22 +179,22 @@ class ZeroInflated(Likelihood):
     def __init__(self, count: Likelihood, logit: Array) -> None:
         super().__init__(count.eta, count.y)
         self.count, self._logit = count, logit
-        self._own = count.log_likelihood
+        self._of_count = count.log_likelihood
         # The odds that a row is an extra zero, given its response, stop short of overflowing.
-        self._log_odds = np.minimum(logit - self._own, 600)
+        self._log_odds = np.minimum(logit - self._of_count, 600)
         self._odds = np.exp(self._log_odds) * (count.y == 0)
 
     @cached_property
-    def _counted(self) -> Array:
+    def _from_count(self) -> Array:
         return 1 / (1 + self._odds)
 
     @cached_property
     def _extra(self) -> Array:
-        return self._odds * self._counted
+        return self._odds * self._from_count
 
     @cached_property
-    def _doubt(self) -> Array:
-        return self._counted * self._extra
+    def _posterior_variance(self) -> Array:
+        return self._from_count * self._extra
 
     @cached_property
     def _score(self) -> Array:
@@ -200,47 +202,51 @@ class ZeroInflated(Likelihood):
 
     @property
     def log_likelihood(self) -> Array:
-        own = np.where(self.y == 0, self._logit - self._log_odds, self._own)
-        return own + np.log1p(self._odds) + special.log_expit(-self._logit)
+        larger_part = np.where(self.y == 0, self._logit - self._log_odds, self._of_count)
+        return larger_part + np.log1p(self._odds) + special.log_expit(-self._logit)
 
     @property
     def score(self) -> Array:
-        return self._counted * self._score
+        return self._from_count * self._score
 
     @property
     def curvature(self) -> Array:
-        return self._counted * self.count.curvature - self._doubt * self._score**2
+        return self._from_count * self.count.curvature - self._posterior_variance * self._score**2
 
     @property
     def weight(self) -> Array:
-        return self._counted * self.count.weight
+        return self._from_count * self.count.weight
 
     @cached_property
     def _curvature_in_log_odds(self) -> Array:
-        return self._doubt * ((self._extra - self._counted) * self._score**2 - self.count.curvature)
+        return self._posterior_variance * (
+            (self._extra - self._from_count) * self._score**2 - self.count.curvature
+        )
 
-    def _through(self, slopes: Slopes) -> Slopes:
+    def _chain_rule(self, slopes: Slopes) -> Slopes:
         """The derivatives in a parameter of the count."""
-        score, doubt = self._score, self._doubt
-        curvature = self._counted * slopes.curvature - 2 * doubt * score * slopes.score
+        score, variance = self._score, self._posterior_variance
+        curvature = self._from_count * slopes.curvature - 2 * variance * score * slopes.score
         return Slopes(
-            self._counted * slopes.log_likelihood,
-            self._counted * slopes.score + doubt * score * slopes.log_likelihood,
+            self._from_count * slopes.log_likelihood,
+            self._from_count * slopes.score + variance * score * slopes.log_likelihood,
             curvature - self._curvature_in_log_odds * slopes.log_likelihood,
         )
 
     @property
     def determinant_slope(self) -> Array:
         count = self.count
-        return self._through(Slopes(self._score, -count.curvature, count.determinant_slope))[2]
+        return self._chain_rule(Slopes(self._score, -count.curvature, count.determinant_slope))[2]
 
     @property
     def dispersion_slopes(self) -> Slopes:
         assert isinstance(self.count, Dispersed)
-        return self._through(self.count.dispersion_slopes)
+        return self._chain_rule(self.count.dispersion_slopes)
 
     @property
     def logit_slopes(self) -> Slopes:
         """The derivatives in the logit of an extra zero."""
-        own = self._extra - special.expit(self._logit)
-        return Slopes(own, -self._doubt * self._score, self._curvature_in_log_odds)
+        in_likelihood = self._extra - special.expit(self._logit)
+        return Slopes(
+            in_likelihood, -self._posterior_variance * self._score, self._curvature_in_log_odds
+        )

@@ -15,7 +15,7 @@ from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.laplace import LaplaceObjective
 from cvkit_mixed.engine.objective import gradients_at
 from cvkit_mixed.engine.observations import Observations
-from cvkit_mixed.engine.pooled import touched_levels
+from cvkit_mixed.engine.touched import touched_levels
 
 _SPACING = 0.02  # of the differences, in standard errors
 _MOST_REMAINDER = 1e-4
@@ -39,19 +39,21 @@ class Expansion:
         points = centre + np.vstack([0 * centre, axes, -axes, axes[first] + axes[second]])
         slopes = gradients_at(objective, points) @ from_errors.T
         self._slope = slopes[0]
-        ahead, behind, between = np.split(slopes[1:] - slopes[0], [k, 2 * k])
-        self._second = (ahead - behind + (ahead - behind).T) / (4 * _SPACING)
+        forward, backward, between = np.split(slopes[1:] - slopes[0], [k, 2 * k])
+        self._second = (forward - backward + (forward - backward).T) / (4 * _SPACING)
         third = np.empty((k, k, k))
-        third[np.diag_indices(k)] = ahead + behind
-        third[first, second] = third[second, first] = between - ahead[first] - ahead[second]
+        third[np.diag_indices(k)] = forward + backward
+        third[first, second] = third[second, first] = between - forward[first] - forward[second]
         self._third = np.zeros((k, k, k))
         for order in permutations(range(3)):
             self._third += third.transpose(order) / (6 * _SPACING**2)
 
         # How far one standard error can move a row's predictor, or a covariance parameter.
-        own = objective.design.n_parameters + objective.rows.n_nuisance
-        on_rows = objective.rows.X @ from_errors[:, own:].T
-        self._reach = max((on_rows**2).sum(axis=1).max(), 4 * (from_errors[:, :own] ** 2).sum())
+        n_others = objective.design.n_parameters + objective.rows.n_nuisance
+        on_rows = objective.rows.X @ from_errors[:, n_others:].T
+        self._reach = max(
+            (on_rows**2).sum(axis=1).max(), 4 * (from_errors[:, :n_others] ** 2).sum()
+        )
 
     def __call__(self, parameters: Array) -> tuple[Array, Array]:
         """The deviance, less its minimum, and its gradient."""
@@ -91,29 +93,32 @@ class TouchedGroups:
         levels, place = np.unique(level, return_inverse=True)
         kept = np.flatnonzero(np.isin(leader.codes, levels, kind="table"))
         codes = levels.searchsorted(leader.codes[kept])
-        own = leader._replace(codes=codes, levels=len(levels), columns=leader.columns[kept])
-        self._design, self._place = RandomDesign([own], like=design), kept.searchsorted(held.rows)
+        grouping = leader._replace(codes=codes, levels=len(levels), columns=leader.columns[kept])
+        self._design, self._place = (
+            RandomDesign([grouping], like=design),
+            kept.searchsorted(held.rows),
+        )
 
         touches = np.zeros((len(levels), len(held)))
         touches[place, fold] = 1
         whole = touches[codes] * weights[kept]
-        left = whole.copy()
-        left[self._place, held.owner] = 0
+        remaining = whole.copy()
+        remaining[self._place, held.owner] = 0
         start = design.leading(spherical)[..., levels].reshape(1, 1, -1)
         self._whole = LaplaceObjective(self._design, rows.take(kept), whole, start)
-        self._left = LaplaceObjective(self._design, rows.take(kept), left, start)
-        self._any_left = left.any()
+        self._remaining = LaplaceObjective(self._design, rows.take(kept), remaining, start)
+        self._any_remaining = remaining.any()
 
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         """The change in the deviance, and in its gradient."""
         deviance, gradient = self._whole(parameters, folds)
-        left = self._left(parameters, folds) if self._any_left else (0, 0)
-        return left[0] - deviance, left[1] - gradient
+        remaining = self._remaining(parameters, folds) if self._any_remaining else (0, 0)
+        return remaining[0] - deviance, remaining[1] - gradient
 
     def held_effects(self, parameters: Array) -> Array:
         """The modes of each held-out row's own level, (rows, q)."""
-        if not self._any_left:
+        if not self._any_remaining:
             return np.zeros((len(self._place), self._design.leader.width))
-        modes = self._left.modes(parameters, np.arange(len(parameters)))
+        modes = self._remaining.modes(parameters, np.arange(len(parameters)))
         effects = self._design.leading(modes.effects)
         return effects[self._held.owner, 0, :, self._design.leader.codes[self._place]]

@@ -30,10 +30,8 @@ class SparseLDL(Factoriser):
         self._entries = self._upper.data - 1
         self._upper.data = (crossing.rows == crossing.columns)[self._entries].astype(float)
         triangle, _, order = self._solver.factors()
-        self.pattern, self.order = (
-            kernels.pattern_of(triangle.indptr, triangle.indices),
-            order.astype(np.uint32),
-        )
+        self.pattern = kernels.pattern_of(triangle.indptr, triangle.indices)
+        self.order = order.astype(np.uint32)
         self.cells = triangle.nnz
 
     @cached_property

@@ -144,12 +144,12 @@ def inverse_from_remainder(
         pivot, quadratic = values[starts[row]], 0.0
         for entry in range(starts[row] + 1, starts[row + 1]):
             if columns[entry] >= leading:
-                own = remainder[columns[entry] - leading]
-                total = inverse[entry] + own[columns[entry] - leading] * values[entry]
+                dense_row = remainder[columns[entry] - leading]
+                total = inverse[entry] + dense_row[columns[entry] - leading] * values[entry]
                 first, stop, value = entry + 1, starts[row + 1], values[entry]
                 places, later, sums = columns[first:stop], values[first:stop], inverse[first:stop]
                 for other in range(len(later)):
-                    cell = own[np.uintp(places[other] - leading)]
+                    cell = dense_row[np.uintp(places[other] - leading)]
                     total += cell * later[other]
                     sums[other] += cell * value
             else:

@@ -11,7 +11,7 @@ import numpy as np
 
 from cvkit import Folds, kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.design import RandomDesign, outer_rows, rows_matrix
+from cvkit_mixed.engine.design import RandomDesign, outer_rows, summing_matrix
 from cvkit_mixed.engine.objective import Objective, Profiled
 from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.engine.system import System, factorise
@@ -65,7 +65,7 @@ class CrossProducts(NamedTuple):
         random = np.empty((m, leader.width, leader.width, leader.levels))
         mixed = np.empty((m, joined.shape[1], leader.width, leader.levels))
         for place, column in enumerate(Z.T * weights[rows]):
-            sums = rows_matrix(cells[:, None], column[:, None], m * leader.levels).T
+            sums = summing_matrix(cells, m * leader.levels, column)
             random[:, :, place] = (sums @ Z).reshape(m, leader.levels, -1).mT
             mixed[:, :, place] = (sums @ T).reshape(m, leader.levels, -1).mT
         # A level with no rows left is exactly zero, which a difference would not be.
@@ -180,7 +180,7 @@ class LinearSolution:
             left = residual @ self._mixed - system.multiply(self.effects)
         parts = zip(system.gradient(), system.design.outer(left, spherical), strict=True)
         return system.design.parameter_gradient(
-            [own - 2 * fit for own, fit in parts], self.parameters
+            [determinant - 2 * fit for determinant, fit in parts], self.parameters
         )
 
 

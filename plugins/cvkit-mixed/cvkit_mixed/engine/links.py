@@ -147,23 +147,25 @@ class _Threshold(Likelihood):
 
     @property
     def score(self) -> Array:
-        up, down = self._hazards
-        return self.y * up - (1 - self.y) * down
+        of_success, of_failure = self._hazards
+        return self.y * of_success - (1 - self.y) * of_failure
 
     @property
     def curvature(self) -> Array:
-        (up, down), slope = self._hazards, self._density_slope
-        return self.y * up * (up - slope) + (1 - self.y) * down * (down + slope)
+        (of_success, of_failure), slope = self._hazards, self._density_slope
+        return self.y * of_success * (of_success - slope) + (1 - self.y) * of_failure * (
+            of_failure + slope
+        )
 
     @property
     def weight(self) -> Array:
-        up, down = self._hazards
-        return up * down
+        of_success, of_failure = self._hazards
+        return of_success * of_failure
 
     @property
     def determinant_slope(self) -> Array:
-        up, down = self._hazards
-        return up * down * (2 * self._density_slope - up + down)
+        of_success, of_failure = self._hazards
+        return of_success * of_failure * (2 * self._density_slope - of_success + of_failure)
 
 
 class Probit(_Threshold):

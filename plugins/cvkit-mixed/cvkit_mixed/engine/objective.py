@@ -59,8 +59,7 @@ class Objective(ABC):
 
         Search ``i`` is on the training set ``folds[i]``, which may be named more than once.
         """
-        # A log standard deviation seen through G levels has a variance of about 1 / (2 G).
-        inverse = np.tile(np.diag(0.4 / self.design.levels), (len(folds), 1, 1))
+        inverse = np.tile(self.design.rough_inverse, (len(folds), 1, 1))
         return lambda parameters, searches: self(parameters, folds[searches]), Start(own, inverse)
 
 

@@ -16,12 +16,8 @@ from cvkit_mixed.engine.dispersed import (
     ZeroInflated,
     count_terms,
 )
-from cvkit_mixed.engine.linear import weighted_grams
 from cvkit_mixed.engine.links import Likelihood
-from cvkit_mixed.engine.stacks import solve_each
 
-MOST_STEPS = 100
-SAFE_STEP = 1.0  # a Newton step that moves no linear predictor further than this descends
 _LEAST_DISPERSION = 1e-12  # in its own unit; it keeps the formulas finite on the boundary
 _LOGIT_UNIT = 4.0
 # The likelihood can rise for ever as an inflation vanishes. This ridge gives the search a point to
@@ -103,7 +99,7 @@ class Observations:
         values, places = np.unique(self.y[:, 0], return_inverse=True)
         return values[:, None], places
 
-    def counted(self, nuisance: Array) -> AtPredictor:
+    def uninflated(self, nuisance: Array) -> AtPredictor:
         """``(eta, y) -> likelihood`` on all rows, of a response that is not an extra zero."""
         settings: dict[str, Any] = {}
         if self.has_dispersion:
@@ -115,11 +111,11 @@ class Observations:
 
     def given(self, nuisance: Array) -> AtPredictor:
         """The same for the response itself."""
-        counted = self.counted(nuisance)
+        uninflated = self.uninflated(nuisance)
         if self.inflation is None:
-            return counted
+            return uninflated
         logit = self.inflation @ self.inflation_coefficients(nuisance).T
-        return lambda eta, y: ZeroInflated(counted(eta, y), logit)
+        return lambda eta, y: ZeroInflated(uninflated(eta, y), logit)
 
     def penalty(self, nuisance: Array) -> Array:
         """What the ridge adds to the deviance."""
@@ -138,53 +134,3 @@ class Observations:
             slopes += 2 * _RIDGE * self.inflation_coefficients(nuisance)
             parts.append(slopes * self.inflation_slopes(nuisance))
         return np.hstack(parts)
-
-
-def total(weights: Array, values: Array) -> Array:
-    """The weighted sum over the rows of each training set."""
-    return np.einsum("nm,nm->m", weights, values)
-
-
-def largest(change: Array, used: Array) -> float:
-    """The largest change in a training row's predictor, ignoring training sets that failed."""
-    moved = change * used
-    return max(np.fmax.reduce(moved, axis=None), -np.fmin.reduce(moved, axis=None))
-
-
-def fit_glm(
-    rows: Observations,
-    weights: Array,
-    start: Array | None = None,
-    likelihood: AtPredictor | None = None,
-) -> Array:
-    """The coefficients without random effects, (m, p), for (n, m) weights.
-
-    ``likelihood`` is `Observations.given`, if the model has nuisance parameters.
-    """
-    X, y, m = rows.X, rows.y, weights.shape[1]
-    likelihood = likelihood or rows.likelihood
-    if start is None:
-        eta = rows.saturated()
-        working = weights * rows.likelihood(eta, y).weight
-        target = eta if rows.offset is None else eta - rows.offset
-        start = solve_each(weighted_grams(X, working), (working * target).T @ X)
-    coefficients = np.broadcast_to(start, (m, X.shape[1])).copy()
-    used = weights > 0
-    with np.errstate(all="ignore"):
-        for _ in range(MOST_STEPS):
-            point = likelihood(rows.predictor(coefficients), y)
-            score = (weights * point.score).T @ X
-            curvature = point.curvature if point.concave else point.weight
-            step = np.nan_to_num(solve_each(weighted_grams(X, weights * curvature), score))
-            if largest(X @ step.T, used) > SAFE_STEP:
-                before = total(weights, point.log_likelihood)
-                for _ in range(40):
-                    trial = likelihood(rows.predictor(coefficients + step), y)
-                    worse = ~(total(weights, trial.log_likelihood) >= before - 1e-9)
-                    if not worse.any():
-                        break
-                    step[worse] /= 2
-            coefficients += step
-            if np.einsum("mp,mp->m", step, score).max() < 1e-9:
-                break
-    return coefficients

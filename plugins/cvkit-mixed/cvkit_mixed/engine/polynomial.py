@@ -40,8 +40,10 @@ class LocalPolynomial:
 
     def _terms(self, points: Array, powers: Array) -> Array:
         terms = np.ones((len(powers), len(points)))
-        for values, own in zip(((points - self._centre) / self._reach).T, powers.T, strict=True):
-            terms *= np.vander(values, _DEGREE + 1, increasing=True).T[own]
+        for values, exponents in zip(
+            ((points - self._centre) / self._reach).T, powers.T, strict=True
+        ):
+            terms *= np.vander(values, _DEGREE + 1, increasing=True).T[exponents]
         return terms.T
 
     def covers(self, points: Array) -> Array:

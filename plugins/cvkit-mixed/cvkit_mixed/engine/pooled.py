@@ -15,11 +15,11 @@ import numpy as np
 from cvkit import Folds, kit
 from cvkit.kit import Array
 from cvkit_mixed.engine import blocks
-from cvkit_mixed.engine.design import RandomDesign, outer_rows, rows_matrix
-from cvkit_mixed.engine.grouping import Grouping
+from cvkit_mixed.engine.design import RandomDesign, outer_rows, summing_matrix
 from cvkit_mixed.engine.linear import CrossProducts, Profile
 from cvkit_mixed.engine.objective import BATCH_CELLS, Objective
 from cvkit_mixed.engine.polynomial import LocalPolynomial, points_needed
+from cvkit_mixed.engine.touched import touched_levels
 
 _MANY_DISTINCT = 400
 _MOST_ERROR = 1e-6  # of the polynomial, in units of deviance
@@ -39,10 +39,10 @@ class Pool:
         weights: The precision weight of each row.
 
     Attributes:
-        own: ``Z'WZ`` for each level, (q, q, G).
+        random: ``Z'WZ`` for each level, (q, q, G).
         mixed: ``T'WZ`` for each level, (p + 1, q, G).
-        distinct: The ``K`` distinct members of `own`, (1, q, q, K).
-        kind: Which of them each level has.
+        distinct: The ``K`` distinct members of `random`, (1, q, q, K).
+        distinct_of: Which of them each level has.
         outer: For each, the sum over its levels of `mixed` times itself, (q q K, (p + 1)^2).
     """
 
@@ -51,19 +51,18 @@ class Pool:
     ) -> None:
         q, G, width = design.leader.width, design.leader.levels, joined.shape[1]
         self.design, self.joined, self.weights = design, joined, weights
-        self.own, self.fixed = products.random.reshape(q, q, G), products.fixed[0]
+        self.random, self.fixed = products.random.reshape(q, q, G), products.fixed[0]
         self.mixed = products.mixed.reshape(width, q, G)
         self.sizes = np.bincount(design.leader.codes)
-        distinct, kind = np.unique(self.own.reshape(-1, G), axis=1, return_inverse=True)
-        self.distinct, self.kind = distinct.reshape(1, q, q, -1).copy(), kind.ravel()
-        self.multiplicity = np.bincount(self.kind).astype(float)
+        distinct, kind = np.unique(self.random.reshape(-1, G), axis=1, return_inverse=True)
+        self.distinct, self.distinct_of = distinct.reshape(1, q, q, -1).copy(), kind.ravel()
+        self.multiplicity = np.bincount(self.distinct_of).astype(float)
 
         K, by_level = len(self.multiplicity), self.mixed.T
         outer = np.zeros((K, (q * width) ** 2))
         for part in kit.blocks(G, outer.shape[1], 2**22):
             flat = by_level[part].reshape(-1, q * width)
-            members = rows_matrix(self.kind[part, None], np.ones((len(flat), 1)), K)
-            outer += members.T @ outer_rows(flat, flat)
+            outer += summing_matrix(self.distinct_of[part], K) @ outer_rows(flat, flat)
         self.outer = outer.reshape(K, q, width, q, width).transpose(1, 3, 0, 2, 4)
         self.outer = self.outer.reshape(q * q * K, -1)
         self.polynomial: LocalPolynomial | None = None
@@ -72,7 +71,7 @@ class Pool:
         """Fit a polynomial to the sums near the full fit, if that pays and is accurate."""
         if len(self.multiplicity) > max(_MANY_DISTINCT, points_needed(len(centre))):
             # A fold moves the parameters by a few times 1 / G.
-            reach = min(0.015, 0.5 / np.sqrt(len(self.kind)))
+            reach = min(0.015, 0.5 / np.sqrt(len(self.distinct_of)))
             polynomial = LocalPolynomial(self._exact_values, centre, reach)
             if max(polynomial.errors[0], polynomial.errors[1:].max() / scale) < _MOST_ERROR:
                 self.polynomial = polynomial
@@ -116,27 +115,6 @@ class Pool:
         return values, gradient
 
 
-def touched_levels(design: RandomDesign, held: Folds) -> tuple[Array, Array, Array]:
-    """The pairs of a fold and a leading level that it holds rows of, and each held row's pair."""
-    G = design.leader.levels
-    pairs, pair = np.unique(held.owner * G + design.leader.codes[held.rows], return_inverse=True)
-    return pairs // G, pairs % G, pair
-
-
-def most_touched(design: RandomDesign, held: Folds) -> int:
-    """The most leading levels that any one fold holds rows of."""
-    return int(np.bincount(level_counts(design.leader, held)[0] // design.leader.levels).max())
-
-
-def level_counts(grouping: Grouping, held: Folds) -> tuple[Array, Array]:
-    """``fold * levels + level`` for each level that a fold holds rows of, and how many rows."""
-    pairs = held.owner * grouping.levels + grouping.codes[held.rows]
-    if len(held) * grouping.levels > 4 * len(pairs):
-        return np.unique(pairs, return_counts=True)
-    counts = np.bincount(pairs)  # a table this small is quicker than sorting
-    return np.flatnonzero(counts), counts[counts > 0]
-
-
 class PooledObjective(Objective):
     """The profiled deviance of each training set that lacks the rows in ``held``."""
 
@@ -147,56 +125,60 @@ class PooledObjective(Objective):
         self._counts, self._held_rows = held.n - held.sizes, held.rows
         self._fixed = pool.fixed - kit.fold_grams(pool.joined, held, pool.weights)
 
+        # A touched level takes one cell that subtracts it whole, and one that adds what is left.
         remains = np.bincount(pair) < pool.sizes[level]
         self._most = most = place.max() + 1
-        (width, q, _), cells = pool.mixed.shape, most * (1 + remains.any())
-        self._own, self._mixed = (
-            np.zeros((self.m, q, q, cells)),
-            np.zeros((self.m, width, q, cells)),
-        )
+        (width, q, _), cells = pool.mixed.shape, 2 * most if remains.any() else most
+        self._random = np.zeros((self.m, q, q, cells))
+        self._mixed = np.zeros((self.m, width, q, cells))
         self._signs = np.repeat([-1.0, 1.0], most)[:cells]
-        self._own[fold, ..., place] = own = np.moveaxis(pool.own[..., level], -1, 0)
+        self._random[fold, ..., place] = random = np.moveaxis(pool.random[..., level], -1, 0)
         self._mixed[fold, ..., place] = mixed = np.moveaxis(pool.mixed[..., level], -1, 0)
         if remains.any():
             Z = self.design.leader.columns[held.rows]
-            sums = rows_matrix(pair[:, None], pool.weights[held.rows, None], len(fold)).T
-            own = own - (sums @ outer_rows(Z, Z)).reshape(own.shape)
+            sums = summing_matrix(pair, len(fold), pool.weights[held.rows])
+            random = random - (sums @ outer_rows(Z, Z)).reshape(random.shape)
             mixed = mixed - (sums @ outer_rows(pool.joined[held.rows], Z)).reshape(mixed.shape)
-            self._own[fold[remains], ..., most + place[remains]] = own[remains]
+            self._random[fold[remains], ..., most + place[remains]] = random[remains]
             self._mixed[fold[remains], ..., most + place[remains]] = mixed[remains]
 
     def _solve(self, parameters: Array, sums: Array, folds: Array) -> tuple[blocks.Blocks, Profile]:
         mixed, fixed = self._mixed[folds], self._fixed[folds]
-        own = blocks.Blocks(self._own[folds], self.design.roots(parameters)[0])
-        fitted = blocks.times(own.covariance * self._signs, mixed).reshape(*mixed.shape[:2], -1)
+        touched = blocks.Blocks(self._random[folds], self.design.roots(parameters)[0])
+        fitted = blocks.times(touched.covariance * self._signs, mixed).reshape(*mixed.shape[:2], -1)
         reduced = fixed - sums[:, 1:].reshape(fixed.shape) - fitted @ mixed.reshape(fitted.shape).mT
-        return own, Profile(reduced, self._counts[folds], self._reml)
+        return touched, Profile(reduced, self._counts[folds], self._reml)
 
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
         signs, mixed = self._signs, self._mixed[folds]
         sums, shared_gradient = self._pool.sums(parameters)
-        own, profile = self._latest = self._solve(parameters, sums, folds)
+        touched, profile = self._latest = self._solve(parameters, sums, folds)
         sensitivity = profile.sensitivity
         weighted = (sensitivity @ mixed.reshape(*mixed.shape[:2], -1)).reshape(mixed.shape)
-        in_root = own.gradient(np.einsum("miag,mibg->mabg", mixed * signs, weighted), signs)
+        in_root = touched.gradient(np.einsum("miag,mibg->mabg", mixed * signs, weighted), signs)
         weights = np.column_stack([np.ones(len(folds)), -sensitivity.reshape(len(folds), -1)])
         gradient = shared_gradient(weights) + self.design.parameter_gradient([in_root], parameters)
-        return sums[:, 0] + own.log_determinants @ signs + profile.deviance, gradient
+        return sums[:, 0] + touched.log_determinants @ signs + profile.deviance, gradient
 
     def solution(self) -> "PooledSolution":
         """The models at the latest evaluation, which must have been of every training set."""
-        pool, (own, profile) = self._pool, self._latest
+        pool, (touched, profile) = self._pool, self._latest
         leader, fold, level = self.design.leader, self._fold, self._level
-        touched, covariances = np.zeros((len(fold), leader.width)), (own.root @ own.root.mT)[fold]
+        touched_modes, covariances = (
+            np.zeros((len(fold), leader.width)),
+            (touched.root @ touched.root.mT)[fold],
+        )
         if len(self._signs) > self._most:
             totals = np.einsum("mi,miag->mag", profile.residual, self._mixed)
-            modes = blocks.times(own.covariance, totals[:, None])[:, 0]
-            touched = modes[fold, :, self._most + self._place]
-            covariances = own.covariance[fold, ..., self._most + self._place]
+            modes = blocks.times(touched.covariance, totals[:, None])[:, 0]
+            touched_modes = modes[fold, :, self._most + self._place]
+            covariances = touched.covariance[fold, ..., self._most + self._place]
 
         @cache
         def covariance() -> Array:
-            every = blocks.Blocks(pool.distinct, own.root).covariance.take(pool.kind, axis=-1)
+            every = blocks.Blocks(pool.distinct, touched.root).covariance.take(
+                pool.distinct_of, axis=-1
+            )
             every[fold, ..., level] = covariances
             return every
 
@@ -204,16 +186,16 @@ class PooledObjective(Objective):
         def effects() -> Array:
             totals = np.tensordot(profile.residual, pool.mixed, 1)
             modes = blocks.times(covariance(), totals[:, None])
-            modes[fold, 0, :, level] = touched
+            modes[fold, 0, :, level] = touched_modes
             return modes.reshape(self.m, 1, -1)
 
         def uncertainty(block: slice) -> Array:
-            Z, own = leader.columns[block], covariance().take(leader.codes[block], axis=-1)
-            return np.einsum("na,mabn,nb->mn", Z, own, Z)
+            Z, by_row = leader.columns[block], covariance().take(leader.codes[block], axis=-1)
+            return np.einsum("na,mabn,nb->mn", Z, by_row, Z)
 
         Z = leader.columns[self._held_rows]
         held = np.einsum("na,nab,nb->n", Z, covariances[self._pair], Z)
-        return PooledSolution(profile, effects, touched[self._pair], uncertainty, held)
+        return PooledSolution(profile, effects, touched_modes[self._pair], uncertainty, held)
 
 
 class PooledSolution(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.kit import Array
-from cvkit_mixed.engine.design import RandomDesign, rows_matrix
+from cvkit_mixed.engine.design import RandomDesign, summing_matrix
 from cvkit_mixed.engine.observations import Observations
 
 _MOSTLY = 0.7  # of a level's weight; with fewer zeros, its positive counts settle its effect
@@ -33,11 +33,11 @@ class RivalModes:
     def __init__(self, design: RandomDesign, rows: Observations, weights: Array) -> None:
         self._design, self._weights, self._factors = design, weights, []
         for place, each in enumerate(design.groupings):
-            members = rows_matrix(each.codes[:, None], np.ones((design.n, 1)), each.levels).T
+            members = summing_matrix(each.codes, each.levels)
             mostly = (members @ (weights * ((rows.y == 0) - _MOSTLY)) > 0).any(axis=1)
-            if len(own := np.flatnonzero(mostly[each.codes])):
-                levels, codes = np.unique(each.codes[own], return_inverse=True)
-                self._factors.append(_Levels(place, levels, own, codes, rows.take(own)))
+            if len(chosen := np.flatnonzero(mostly[each.codes])):
+                levels, codes = np.unique(each.codes[chosen], return_inverse=True)
+                self._factors.append(_Levels(place, levels, chosen, codes, rows.take(chosen)))
 
     def move(
         self, roots: list[Array], nuisance: Array, eta: Array, spherical: Array
@@ -49,11 +49,9 @@ class RivalModes:
         """
         moved, tied = np.zeros((2, len(spherical)), dtype=bool)
         for place, levels, rows, codes, observations in self._factors:
-            members = rows_matrix(codes[:, None], np.ones((len(rows), 1)), len(levels)).T
-            Z, slots = (
-                self._design.groupings[place].columns[rows],
-                self._design.slots[place][levels],
-            )
+            members = summing_matrix(codes, len(levels))
+            Z = self._design.groupings[place].columns[rows]
+            slots = self._design.slots[place][levels]
             direction = (members @ Z) @ roots[place]  # (m, levels, q)
             direction /= np.linalg.norm(direction, axis=2, keepdims=True) + 1e-300
             reach = np.einsum("mnq,mnq->nm", Z @ roots[place], direction[:, codes])

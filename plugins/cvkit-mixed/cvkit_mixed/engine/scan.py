@@ -62,10 +62,10 @@ class Scan(NamedTuple):
         """Whether each deviance has one valley, with no shelf that could become a second."""
         slopes = np.diff(self.deviances) / _SPACINGS
         earlier, later = np.maximum.accumulate(slopes, axis=-1)[..., :-1], slopes[..., 1:]
-        eases = (earlier > 0) & (later < earlier / 2)
+        flattens = (earlier > 0) & (later < earlier / 2)
         steepens = (later < 0) & (earlier > later / 2)
         flat = abs(slopes) < _FLAT * slopes[..., -1:]
-        shelves = eases | steepens | (flat[..., :-1] & flat[..., 1:])
+        shelves = flattens | steepens | (flat[..., :-1] & flat[..., 1:])
         return self.centred & ~shelves.any(axis=(1, 2)) & np.isfinite(slopes).all(axis=(1, 2))
 
     def valleys(self) -> tuple[Array, Array]:
@@ -93,12 +93,14 @@ def working_deviance(
     products = CrossProducts.of(design, X, point.score / weight + effects, weights * weight)
 
     def deviances(points: Array, places: Array) -> Array:
-        own = products.take(places)
-        system = factorise(design, own.random, design.roots(points))
-        reduced = eliminate(system, own)[1]
+        chosen = products.take(places)
+        system = factorise(design, chosen.random, design.roots(points))
+        reduced = eliminate(system, chosen)[1]
         coefficients = solve_each(reduced[:, :-1, :-1], reduced[:, -1, :-1])
-        left = reduced[:, -1, -1] - np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
-        return system.log_determinant + (counts[places] * np.log(left) if free_scale else left)
+        squares = reduced[:, -1, -1] - np.einsum("mp,mp->m", coefficients, reduced[:, -1, :-1])
+        return system.log_determinant + (
+            counts[places] * np.log(squares) if free_scale else squares
+        )
 
     return deviances
 

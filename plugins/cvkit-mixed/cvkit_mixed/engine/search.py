@@ -8,7 +8,6 @@ from cvkit_mixed.engine.bfgs import Minima, Start, descend, distances
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.objective import BATCH_CELLS, FEW_LEVELS, LIFT, Objective
 from cvkit_mixed.engine.scan import Scan
-from cvkit_mixed.engine.stacks import diagonals
 
 CERTIFIED = 1e-4  # the largest score at a returned point, in standard errors
 _ROUNDED = 1e-3  # the same, where a second descent shows that rounding allows no better
@@ -47,7 +46,7 @@ def search(
         # Searches stall in that valley, so they are tried again from another point on it.
         small = abs(best.parameters[:, : design.n_parameters]) < LIFT
         if len(folds := np.flatnonzero((small & design.has_entries_below).any(axis=1))):
-            _try_from(objective, best, design.shaken(best.parameters[folds]), folds)
+            _try_from(objective, best, design.nudged(best.parameters[folds]), folds)
         _certify(objective, best)
     best.unimodal[:] = ~doubtful
     return best
@@ -70,7 +69,7 @@ def _try_from(objective: Objective, best: Minima, starts: Array, folds: Array) -
 def _certify(objective: Objective, best: Minima) -> None:
     """Keep as converged only the searches whose score is small at the point returned."""
     design, every = objective.design, np.arange(objective.m)
-    k, prior = design.n_parameters, np.diag(0.4 / design.levels)
+    k, prior = design.n_parameters, design.rough_inverse
     gradient = objective(best.parameters, every)[1]
     # BFGS may have come to believe in too much curvature, so a fixed scale is asked too.
     size = np.maximum(distances(gradient, best.inverse), distances(gradient[:, :k], prior))
@@ -109,27 +108,27 @@ def _keep_better(best: Minima, found: Minima, folds: Array, is_smooth: bool) -> 
 def lifted(design: RandomDesign, parameters: Array) -> Array:
     """Parameters moved off any zero standard deviation, where the gradient always vanishes."""
     parameters = parameters.copy()
-    own = parameters[:, : design.n_parameters]
-    low = design.is_diagonal & (abs(own) < LIFT)
-    own[low] = np.copysign(LIFT, own[low])
+    variances = parameters[:, : design.n_parameters]
+    low = design.is_diagonal & (abs(variances) < LIFT)
+    variances[low] = np.copysign(LIFT, variances[low])
     return parameters
 
 
 def _is_doubtful(objective: Objective, minima: Minima) -> Array:
     """Whether a search may have missed the lowest minimum."""
     design, k = objective.design, objective.design.n_parameters
-    own = minima.parameters[:, :k]
-    errors = np.sqrt(2 * diagonals(minima.inverse)[:, :k])
+    variances = minima.parameters[:, :k]
+    errors = minima.errors[:, :k]
     few = design.levels < FEW_LEVELS
-    weak = design.is_diagonal & few & ~(abs(own) > 4 * errors)
+    weak = design.is_diagonal & few & ~(abs(variances) > 4 * errors)
     # The valley of a minor factor with few levels is broad by nature, so it tells nothing.
     major = ~few | (design.leader.levels < FEW_LEVELS)
-    weak |= design.is_diagonal & major & (abs(own) > 1) & (errors > _BROAD)
-    wide = abs(design.entries(own)) > objective.widest * (2 - few)
+    weak |= design.is_diagonal & major & (abs(variances) > 1) & (errors > _BROAD)
+    wide = abs(design.entries(variances)) > objective.widest * (2 - few)
     doubtful = ~minima.converged | (weak | wide).any(axis=1) | objective.nuisance_doubts(minima)
 
     # A vanished variance is a minimum only if the deviance rises away from it.
-    vanished = design.is_diagonal & (abs(own) < 1e-3)
+    vanished = design.is_diagonal & (abs(variances) < 1e-3)
     if len(folds := np.flatnonzero(vanished.any(axis=1) & ~doubtful)):
         probe = minima.parameters[folds]
         probe[:, :k][vanished[folds]] = 1e-3

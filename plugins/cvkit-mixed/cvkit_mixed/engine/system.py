@@ -36,8 +36,8 @@ class System:
     def __init__(self, design: RandomDesign, products: Array, roots: Sequence[Array]) -> None:
         self.design, self.roots = design, roots
         q, G = design.leader.width, design.leader.levels
-        own = products[:, : q * q * G].reshape(-1, q, q, G)
-        self.blocks = blocks.Blocks(own, roots[design.lead])
+        by_level = products[:, : q * q * G].reshape(-1, q, q, G)
+        self.blocks = blocks.Blocks(by_level, roots[design.lead])
         self.log_determinant = self.blocks.log_determinants.sum(axis=1)
 
     def to_effects(self, spherical: Array) -> Array:
@@ -56,8 +56,8 @@ class System:
 
     def multiply(self, effects: Array) -> Array:
         """``Z'WZ b``."""
-        own = blocks.times(self.blocks.products, self.design.leading(effects))
-        return own.reshape(effects.shape)
+        by_level = blocks.times(self.blocks.products, self.design.leading(effects))
+        return by_level.reshape(effects.shape)
 
     def gradient(self) -> list[Array]:
         """The gradient of ``log det M`` in each factor's root."""
@@ -162,8 +162,8 @@ class _CoupledSystem(System):
         crossed = self._to_leading(remainder)
         # D = reduced + B' C1 B.
         passed = self._to_remainder(leading + blocks.times(self.blocks.covariance, crossed))
-        own = blocks.times(self.blocks.products, leading)
-        return self._join(own + crossed, self._reduced @ remainder + passed)
+        within = blocks.times(self.blocks.products, leading)
+        return self._join(within + crossed, self._reduced @ remainder + passed)
 
     @cached_property
     def _covariance(self) -> Array:
@@ -196,10 +196,10 @@ class _CoupledSystem(System):
         return gradients
 
     def _stored_covariances(self) -> Array:
-        (projected, spread), own = self._projected, self.blocks.covariance
-        m = len(own)
-        leading = own + blocks.product(own, blocks.product(spread, own))
-        crossed = self._coupling.through_levels(-2 * own, projected)  # for both triangles
+        (projected, spread), covariance = self._projected, self.blocks.covariance
+        m = len(covariance)
+        leading = covariance + blocks.product(covariance, blocks.product(spread, covariance))
+        crossed = self._coupling.through_levels(-2 * covariance, projected)  # for both triangles
         remainder = self._covariance.reshape(m, -1)[:, self._coupling.cells]
         return np.hstack([leading.reshape(m, -1), crossed.reshape(m, -1), remainder])
 
@@ -233,11 +233,11 @@ class _SparseSystem(System):
 
     def solve(self, vectors: Array) -> Array:
         pairs = zip(self._factors, np.ascontiguousarray(vectors), strict=True)
-        return np.array([factors.solve(own) for factors, own in pairs])
+        return np.array([factors.solve(vector) for factors, vector in pairs])
 
     def multiply(self, effects: Array) -> Array:
         pairs = zip(self._products, effects, strict=True)
-        return np.array([(self._crossing.matrix(values) @ own.T).T for values, own in pairs])
+        return np.array([(self._crossing.matrix(values) @ vector.T).T for values, vector in pairs])
 
     @cached_property
     def _inverse(self) -> Array:
