@@ -78,7 +78,7 @@ def test_separation_in_the_whole_sample_is_reported_once(data):
     data.loc[data.g == "c", "count"] = 0
     result = cvkit.cv(fit(data), k="loo")
     assert len(result.notes) == 1
-    assert has_note(result, "separation on g:", "54 more")
+    assert has_note(result, "separation on g:")
     np.testing.assert_allclose(result.predictions, refit_loop(data, range(60), fit), atol=1e-6)
 
 

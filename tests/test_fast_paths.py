@@ -6,9 +6,10 @@ import warnings
 import numpy as np
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import has_note
+from support import has_note, line
 
 import cvkit
 
@@ -177,3 +178,27 @@ def test_a_wide_design_with_rare_levels_equals_a_plain_loop(model):
         want = model(y[train], X[train][:, seen]).fit(**options).predict(X[test][:, seen])
         np.testing.assert_allclose(result.predictions[test], want, 1e-7, 1e-9)
     assert has_note(result, "rows 0, 1")
+
+
+@pytest.mark.parametrize("options", [{"k": "loo"}, {"k": 5}, {"folds": cvkit.Bootstrap(10)}])
+def test_a_level_with_no_events_keeps_the_fast_path(options):
+    data = line(150)
+    data.loc[data.g == "a", "event"] = 0
+    fit = smf.glm("event ~ x + g", data, family=sm.families.Binomial()).fit()
+    with pytest.warns(cvkit.CVWarning, match="separation on g"):
+        fast, refit = (
+            cvkit.cv(fit, seed=1, method=method, **options) for method in ("auto", "refit")
+        )
+    assert "exact iteration\n" in fast.summary()
+    np.testing.assert_allclose(fast.predictions, refit.predictions, atol=1e-7)
+    np.testing.assert_allclose(fast.fold_coefficients.x, refit.fold_coefficients.x, atol=1e-6)
+
+
+def test_the_only_row_of_a_separated_level_is_refitted():
+    data = line(150)
+    data.loc[0, ["g", "event"]] = "d", 0
+    fit = smf.glm("event ~ x + g", data, family=sm.families.Binomial()).fit()
+    with pytest.warns(cvkit.CVWarning):
+        fast, refit = (cvkit.cv(fit, k="loo", method=method) for method in ("auto", "refit"))
+    assert "1 fold refitted" in fast.summary()
+    np.testing.assert_allclose(fast.predictions, refit.predictions, atol=1e-7)

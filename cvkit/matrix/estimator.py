@@ -50,6 +50,7 @@ class Estimator(ABC):
         least_squares: Whether the fit is ordinary or weighted least squares.
         penalised: Whether the fit depends on how the design's columns are scaled or mixed. If so,
             `fit` gets the design itself, whatever its rank. If it is None, cvkit finds out.
+        takes_separation: Whether `solver` may be given an estimate that is ``diverging``.
     """
 
     cases: Mapping[str, Array]
@@ -57,6 +58,7 @@ class Estimator(ABC):
     kinds: ClassVar[tuple[Kind, ...]] = ("mean",)
     least_squares: ClassVar[bool] = False
     penalised: ClassVar[bool | None] = None
+    takes_separation: ClassVar[bool] = False
 
     @property
     def y(self) -> Array:

@@ -341,7 +341,8 @@ class MatrixModel:
         self, rows: Array | None, approximate: bool, effects: Effects, learn_from: Array | None
     ) -> FoldSolver | None:
         fit = self.fit_rows(rows, learn_from=learn_from)
-        if not fit.on_basis.converged or fit.on_basis.diverging is not None:
+        is_separated = fit.on_basis.diverging is not None
+        if not fit.on_basis.converged or (is_separated and not fit.estimator.takes_separation):
             return None
         fast = fit.estimator.solver(fit.basis, fit.on_basis, approximate, effects)
         if fast is not None:

@@ -9,12 +9,14 @@ import statsmodels.api as sm
 from numpy.random import Generator
 from statsmodels.gam.api import BSplines, GLMGam
 
+import cvkit
 from cvkit.kit import Array
 from sweep import data
 from sweep.loops import (
     HeldOut,
     Splits,
     assert_agrees,
+    assert_close,
     library_may_fail,
     newton_step,
     require,
@@ -91,6 +93,32 @@ def trial_tweedie(rng: Generator) -> None:
 def trial_long_leave_one_out(rng: Generator) -> None:
     """Above 1,500 rows, leaving out one row or one small cluster goes by a series."""
     _glm(rng, data.pick(rng, ["Binomial", "Poisson", *LINKS]), [1600, 4000], loo=True)
+
+
+def trial_separated(rng: Generator) -> None:
+    """Levels that hold only events, or none, are at their limit and leave the other rows' fit."""
+    X = data.design(rng, (60, 200, 2000))
+    kinds = [("Binomial", "Logit"), ("Binomial", "Probit"), ("Poisson", "Log")]
+    response, n = Response.draw(rng, X, *data.pick(rng, kinds)), len(X)
+    level = np.r_[0, 1, rng.choice(3, n - 2, p=[0.08, 0.08, 0.84])]
+    limits = np.array([0, data.pick(rng, [0, 1]) * (response.link != "Log"), np.nan])[level]
+    y = np.where(level < 2, limits, response.y)
+
+    def reference(train: Array, test: Array) -> HeldOut:
+        require(np.isin([0, 1], level[train]).all())
+        others = train[level[train] == 2]
+        fit = verified_glm(sm.GLM(y[others], X[others], response.family()))
+        return HeldOut(np.where(level[test] < 2, limits[test], fit.predict(X[test])))
+
+    dummies = np.eye(3)[level][:, data.pick(rng, [[0, 1], [1, 2]])]
+    model = sm.GLM(y, np.column_stack([data.in_awkward_units(rng, X), dummies]), response.family())
+    splits = Splits.draw(rng, n)
+    with library_may_fail():
+        means = np.concatenate([reference(*pair).mean for pair in splits.pairs[:5]])
+    predicted = cvkit.cv(users_fit(model), **splits.options).predictions
+    tested = np.concatenate([test for _, test in splits.pairs[:5]])
+    typical = np.median(means[means > 0]) if means.any() else 1  # a limit of zero has no scale
+    assert_close(typical + predicted.loc[tested], typical + means, 1e-6)
 
 
 def trial_discrete(rng: Generator) -> None:

@@ -13,6 +13,7 @@ from cvkit import Design, FoldSolver, ModelInfo
 from cvkit.builtin.statsmodels.glm_folds import GLMFolds
 from cvkit.builtin.statsmodels.glm_rows import GLMRows, GLMState
 from cvkit.builtin.statsmodels.glm_search import GLMSearch
+from cvkit.builtin.statsmodels.glm_separation import SeparatedFolds, stalled_direction
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -35,6 +36,8 @@ from cvkit.kit import (
 class GeneralizedLinear(GLMRows):
     """Newton's method; or statsmodels' own fit, for an unknown family or a boundary maximum."""
 
+    takes_separation = True
+
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         X, found = basis.matrix, None
         with np.errstate(all="ignore"):
@@ -53,7 +56,10 @@ class GeneralizedLinear(GLMRows):
             native = model.fit(atol=0, rtol=1e-13, maxiter=300)
         estimate = Estimate(basis.whitener @ native.params, converged=native.converged)
         estimate = self.completed(basis.matrix, estimate)
-        return estimate._replace(state=estimate.state._replace(regular=False))
+        diverging = None
+        if self.family.known and not self.family.free_dispersion:
+            diverging = stalled_direction(self, basis.matrix, estimate.state.eta)
+        return estimate._replace(state=estimate.state._replace(regular=False), diverging=diverging)
 
     def _is_sane(self, X: Array, start: Estimate) -> bool:
         """Whether a user's fit has not run off to where the likelihood is flat and low."""
@@ -113,13 +119,15 @@ class GeneralizedLinear(GLMRows):
             return None
         previous = last[1]
         eta = linear(optimum.parameters)
-        # The likelihood has stopped rising. If predictors still move, its maximum is at infinity.
-        moving = (abs(eta - previous) > 100 * family.step(eta)) & (self.per_row("weights") > 0)
-        separated = moving.any() and not family.free_dispersion
         state = GLMState(self.dispersion(eta, X.shape[1]), eta, optimum.information)
-        return Estimate(
-            optimum.parameters, state=state, diverging=optimum.step if separated else None
-        )
+        diverging = None
+        if not family.free_dispersion:
+            # The likelihood has stopped rising. If predictors still move, its peak is at infinity.
+            moving = (abs(eta - previous) > 100 * family.step(eta)) & (self.per_row("weights") > 0)
+            diverging = optimum.step if moving.any() else None
+            if diverging is None and penalty is None:
+                diverging = stalled_direction(self, X, eta)
+        return Estimate(optimum.parameters, state=state, diverging=diverging)
 
     def completed(self, X: Array, estimate: Estimate) -> Estimate:
         eta = self.linear(X, estimate)
@@ -141,6 +149,8 @@ class GeneralizedLinear(GLMRows):
     ) -> FoldSolver | None:
         if not (estimate.state.regular and basis.rank):
             return None
+        if estimate.diverging is not None:
+            return SeparatedFolds.of(self, basis, estimate, approximate)
         return GLMFolds.of(self, basis, estimate, approximate)
 
     def native_model(self, X: Any, y: Any) -> GLM:
