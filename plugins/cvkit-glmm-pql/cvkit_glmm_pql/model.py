@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from cvkit.kit import Array, Basis, Estimate
 from cvkit_glmm_pql.problem import PQLProblem
 from cvkit_mixed import kit
+
+_LATEST = 1e15  # up to here, a float holds every whole number
 
 
 @dataclass(frozen=True)
@@ -93,9 +97,10 @@ def glmm_pql(
             "cvkit_mixed.glmm()."
         )
     rows = kit.read_rows(formula, data, chosen, **given)
-    if time is not None and len(odd := rows.cases["time"][rows.cases["time"] % 1 != 0]):
+    times = rows.cases.get("time", np.empty(0))
+    if len(odd := times[(times % 1 != 0) | (abs(times) > _LATEST)]):
         raise ValueError(
-            f"The time {time!r} has the value {odd[0]:g}, but AR1 counts whole steps. Rescale "
-            "the column, for example from years to months."
+            f"The time {time!r} has the value {odd[0]:g}, but AR1 counts whole steps, up to "
+            f"{_LATEST:g}. Rescale the column, for example from years to months."
         )
     return PQLResults(rows.model(PQL))

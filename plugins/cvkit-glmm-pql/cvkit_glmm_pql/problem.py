@@ -19,8 +19,9 @@ MOST_ITERATIONS = 10
 _SETTLED = 1e-6  # the squared change in the linear predictor, relative to its squared length
 _UNEVEN = 1e3  # times the mean weight in the GLM; cross-products lose as many digits as that has
 _UNSETTLED = (
-    f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations. "
-    "The last one is used, as in R."
+    f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations, as it can with "
+    "sparse events or a large variance. The last one is used, as in R. cvkit_mixed.glmm() "
+    "maximises a likelihood instead."
 )
 
 
@@ -39,7 +40,7 @@ class PQLProblem(kit.GeneralisedProblem):
         innermost = max(groupings, key=lambda each: each.levels)
         self.times, self.clusters = times, innermost.codes
         if times is not None:
-            _check_series(groupings, innermost, times)
+            self.step = _step_of_series(groupings, innermost, times)
         self.glm = kit.fit_glm(self.rows, self.weights)
         weight = family.likelihood(self.rows.predictor(self.glm)).weight
         self.unit_weight = float((self.weights * weight).mean())
@@ -61,7 +62,8 @@ class PQLProblem(kit.GeneralisedProblem):
             note(_UNSETTLED, warn=True)
         details = {"iterations": int(path.iterations[0])}
         if self.times is not None:
-            details["ar1"] = np.tanh(path.fits.parameters[0, -1])
+            per_step = np.tanh(path.fits.parameters[0, -1])
+            details["ar1"] = np.copysign(abs(per_step) ** (1 / self.step), per_step)
         covariance = path.fits.scale[0] * path.unscaled[0]
         return kit.FullFit(path.fits, covariance, None, details, path.unimodal[0])
 
@@ -129,16 +131,20 @@ class _Path:
     def _neighbours(self) -> Neighbours:
         problem = self._problem
         assert problem.times is not None
-        return Neighbours(
-            problem.design, problem.X, problem.clusters, problem.times, self._trained > 0
-        )
+        times = problem.times // problem.step
+        return Neighbours(problem.design, problem.X, problem.clusters, times, self._trained > 0)
 
 
 def _squares(values: Array, mask: Array) -> Array:
     return np.einsum("nm,nm->m", values * mask, values)
 
 
-def _check_series(groupings: Sequence[kit.Grouping], clusters: kit.Grouping, times: Array) -> None:
+def _step_of_series(groupings: Sequence[kit.Grouping], clusters: kit.Grouping, times: Array) -> int:
+    """Check the series, and give the unit of time in which to search for the correlation.
+
+    That is the gaps' common divisor, since ``phi ** 7`` is too flat near zero to search through.
+    Gaps that are all even stay so, because they allow no negative correlation.
+    """
     for each in groupings:
         if len(np.unique(clusters.codes * each.levels + each.codes)) > clusters.levels:
             raise ValueError(
@@ -147,10 +153,12 @@ def _check_series(groupings: Sequence[kit.Grouping], clusters: kit.Grouping, tim
                 "drop the correlation."
             )
     order = np.lexsort([times, clusters.codes])
-    repeated = (np.diff(times[order]) == 0) & (np.diff(clusters.codes[order]) == 0)
-    if repeated.any():
+    gaps, within = np.diff(times[order]), np.diff(clusters.codes[order]) == 0
+    if (repeated := within & (gaps == 0)).any():
         raise ValueError(
             f"The time {times[order][repeated.argmax()]:g} occurs twice in one level of "
             f"{clusters.name}, which AR1 errors would make perfectly correlated. Give each row "
             "of a cluster its own time, or add the factor that tells the series apart."
         )
+    step = int(np.gcd.reduce(gaps[within].astype(np.int64)))
+    return step if step % 2 else step // 2

@@ -23,7 +23,7 @@ class Neighbours:
         design: The random-effects design. Its factors are constant within clusters.
         X: The fixed-effects design.
         clusters: Each row's cluster.
-        times: Each row's time, an integer.
+        times: Each row's time, a whole number of steps.
         trained: (n, m), true for each set's training rows.
 
     Attributes:

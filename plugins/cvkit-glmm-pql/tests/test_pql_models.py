@@ -61,6 +61,31 @@ def test_times_two_steps_apart_give_the_root_of_phi():
     assert list(twice.params) == pytest.approx(list(once.params), rel=1e-5)
 
 
+@pytest.mark.parametrize("step", [7, 365])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_odd_unit_of_time_changes_only_phi(step, sign):
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(20, 9))
+    rows = pd.DataFrame({"g": np.arange(160) // 8, "t": np.arange(160) % 8})
+    rows["c"] = rng.poisson(np.exp(3 + (noise[:, 1:] + sign * noise[:, :-1]).ravel() / 4))
+    once, spread = (
+        glmm_pql("c ~ 1 + (1 | g)", rows.assign(t=unit * rows.t), POISSON, AR1("t"))
+        for unit in (1, step)
+    )
+    assert sign * once.ar1 > 0.2
+    assert spread.ar1**step == pytest.approx(once.ar1, rel=1e-5)
+    assert list(spread.fittedvalues) == pytest.approx(list(once.fittedvalues), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [(pd.to_datetime(ROWS.t, unit="D"), "what its unit is"), (ROWS.t * 1e19, r"up to 1e\+15")],
+)
+def test_times_that_cannot_be_counted(times, message):
+    with pytest.raises(ValueError, match=message):
+        glmm_pql("c ~ x + (1 | g)", ROWS.assign(t=times), POISSON, AR1("t"))
+
+
 def test_running_out_of_iterations_is_noted(monkeypatch):
     monkeypatch.setattr(problem, "MOST_ITERATIONS", 1)
     with pytest.warns(cvkit.CVWarning, match="still changing"):

@@ -238,6 +238,11 @@ def per_row(value: Any, frame: pd.DataFrame, argument: str) -> Array:
         value = frame[value]
     elif isinstance(value, pd.Series) and value.index.is_unique:
         value = value.reindex(frame.index) if frame.index.isin(value.index).all() else value
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
+        raise ValueError(
+            f"{argument} has the type {value.dtype}, which does not say what its unit is. Convert "
+            "it to numbers, as in (dates - dates.min()).dt.days."
+        )
     try:
         return np.broadcast_to(kit.as_floats(value), len(frame)).copy()
     except (TypeError, ValueError):

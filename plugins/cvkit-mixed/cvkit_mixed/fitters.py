@@ -54,5 +54,12 @@ def glmm(
             ``"height"``, for the logit of the probability of an extra zero.
     """
     given = {"weights": weights, "offset": offset, "exposure": exposure}
-    rows = read_rows(formula, data, MixedFamily.of(family), zero_inflation=zero_inflation, **given)
+    rows = read_rows(
+        formula,
+        data,
+        MixedFamily.of(family),
+        zero_inflation=zero_inflation,
+        whole_counts=True,
+        **given,
+    )
     return MixedResults(rows.model(Laplace))

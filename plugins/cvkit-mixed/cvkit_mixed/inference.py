@@ -212,7 +212,7 @@ class Inference:
         lines += [f"\n{text}" for text in self._problem.full.remarks]
         remarks = [
             (self.singular, "The fit is singular: a variance is zero or a correlation is perfect."),
-            (not self.converged, "The fit did not converge."),
+            (not self.converged, "The fit did not converge. Try fewer random effects."),
             (self._estimate.diverging is not None, "Some coefficients have no finite estimate."),
             (
                 self._problem.X.shape[1] < len(fixed),

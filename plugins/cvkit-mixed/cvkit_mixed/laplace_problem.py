@@ -84,9 +84,11 @@ class LaplaceProblem(GeneralisedProblem):
     def fit(self) -> FullFit:
         minima, modes, information = self._optimum
         if not np.isfinite(minima.deviance[0]):
+            y, weight, _, offset = (abs(each).max() for each in self.responses)
             raise ValueError(
-                "The likelihood overflows at every start, so the model cannot be fitted. "
-                "Check the size of the response, the weights and the offset."
+                "The likelihood overflows at every start, so the model cannot be fitted. The "
+                f"response reaches {y:g}, the weights {weight:g} and the offset {offset:g}. "
+                "Rescale whichever is too large; an offset belongs on the scale of the link."
             )
         repeats = self.responses.weights / self.responses.trials
         deviance = minima.deviance - self.rows.penalty(minima.parameters[:, self._nuisance])

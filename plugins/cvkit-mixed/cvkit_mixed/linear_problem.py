@@ -104,7 +104,7 @@ class LinearProblem(Problem):
         if self._distinct_levels * (q * width) ** 2 > _MOST_POOLED_CELLS:
             return None
         shared = self._distinct_levels if self._pool.polynomial is None else 20
-        return int(shared * q * q + (2 * touched * q + width) * width)
+        return int(shared * q * q + (2 * touched * q + width) * width + q**4)
 
     def batch_size(self, folds: Folds) -> int:
         if (cells := self._pooled_cells(folds)) is not None:

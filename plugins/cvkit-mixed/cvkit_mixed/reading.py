@@ -12,7 +12,7 @@ from cvkit_mixed.estimator import MixedEstimator, per_row
 from cvkit_mixed.families import MixedFamily
 from cvkit_mixed.inflation import inflation_formula
 from cvkit_mixed.model import MixedModel
-from cvkit_mixed.response import read_response, response_cases
+from cvkit_mixed.response import read_response, response_cases, warn_of_fractions
 from cvkit_mixed.syntax import read_terms
 from cvkit_mixed.terms import (
     Columns,
@@ -53,6 +53,7 @@ def read_rows(
     family: MixedFamily,
     *,
     zero_inflation: str | None = None,
+    whole_counts: bool = False,
     **per_row_values: Any,
 ) -> ModelRows:
     """Evaluate a mixed-model formula, leaving out the rows in which anything is missing.
@@ -62,6 +63,7 @@ def read_rows(
         data: A frame.
         family: The response's family.
         zero_inflation: The right-hand side of the formula of an extra zero's logit.
+        whole_counts: Whether to warn of counts that are not whole, which have no likelihood.
         **per_row_values: ``weights``, ``offset``, ``exposure``, or any other number per row
             that should follow its row into every fold. Each is None, a column's name or values.
     """
@@ -113,6 +115,8 @@ def read_rows(
             f"The response {response} is a rate, but zero inflation needs counts. Model the "
             "counts, and pass exposure= in place of weights=."
         )
+    if whole_counts:
+        warn_of_fractions(response, responses[rows], cases.get("trials"), family)
     sources = {name: value if isinstance(value, str) else None for name, value in given.items()}
     if responses.shape[1] == 2:  # the trials of new rows are not their weights
         sources.pop("weights", None)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvkit import kit
+from cvkit import kit, note
 from cvkit.kit import Array
 from cvkit_mixed.families import MixedFamily
+
+_ROUNDING = 1e-3  # a count that is this near a whole number came from a rounded proportion
 
 
 def response_parts(code: str) -> list[str]:
@@ -95,3 +97,26 @@ def response_cases(
         read = family.shared.weight_cases(cases["y"], cases.get("weights"), trials=trials)
         cases |= {name: read[name] for name in ("weights", "trials") if name in read}
     return cases
+
+
+def warn_of_fractions(response: str, y: Array, trials: Array | None, family: MixedFamily) -> None:
+    """Warn if a count is not whole. A proportion or a rate counts as ``y`` times its trials."""
+    if not (family.is_count or family.name == "Binomial"):
+        return
+    counts = y if trials is None or y.shape[1] == 2 else y * trials[:, None]
+    fractional = abs(counts - counts.round()) > _ROUNDING
+    if not fractional.any():
+        return
+    rows = kit.counted(int(fractional.any(axis=1).sum()), "row")
+    advice = {
+        "Binomial": "Pass a proportion's trials as weights=, or use glmm_pql()",
+        "Poisson": "Pass a rate's exposure as weights=, or use family='gamma' or glmm_pql()",
+        "NegativeBinomial": "Model the counts behind a rate with exposure=, or use family='gamma'",
+    }[family.name]
+    note(
+        f"The response {response} gives a count that is not a whole number, such as "
+        f"{counts[fractional][0]:.10g}, in {rows}. The {family.name} family gives it no "
+        f"probability, so the standard errors, llf and log_score lose their meaning. {advice}.",
+        warn=True,
+        topic="fractional counts",
+    )

@@ -11,6 +11,9 @@ from cvkit import kit
 from cvkit.kit import Array
 from cvkit_mixed.syntax import Term
 
+# The covariances' parameters grow as the square of this, and the work for them as its fourth power.
+MOST_EFFECTS_PER_ROW = 40
+
 
 class Columns(Protocol):
     """The columns of one term, which may learn from the training rows."""
@@ -143,12 +146,13 @@ def random_factors(terms: Sequence[Term], sample: kit.Sample) -> tuple[RandomFac
     gathered: dict[frozenset[str], list[Term]] = {}
     for term in terms:
         gathered.setdefault(frozenset(term.groups), []).append(term)
-    factors = []
+    factors: list[RandomFactor] = []
     for same_groups in gathered.values():
         groups = tuple(dict.fromkeys(same_groups[0].groups))
         codes, labels = level_keys(sample.data, groups).factorize(sort=True)
         columns = [term_columns(term.columns, sample) for term in same_groups]
         factor = RandomFactor(":".join(groups), groups, codes, labels.set_names(groups), columns)
+        _check_width([*factors, factor])
         if repeated := {name for name in factor.names if factor.names.count(name) > 1}:
             raise ValueError(
                 f"{repeated.pop()} is in two random-effect terms of {factor.name}, so its "
@@ -157,3 +161,14 @@ def random_factors(terms: Sequence[Term], sample: kit.Sample) -> tuple[RandomFac
             )
         factors.append(factor)
     return tuple(factors)
+
+
+def _check_width(factors: Sequence[RandomFactor]) -> None:
+    if (count := sum(len(factor.names) for factor in factors)) > MOST_EFFECTS_PER_ROW:
+        widest = max(factors, key=lambda factor: len(factor.names))
+        raise ValueError(
+            f"Each row has at least {count:,} random effects ({len(widest.names):,} for "
+            f"{widest.name}), each with a variance to estimate; the limit is "
+            f"{MOST_EFFECTS_PER_ROW}. Use fewer slopes or grouping factors. For the levels of a "
+            f"factor f to share a variance, write (1 | {widest.name}:f), not (f | {widest.name})."
+        )

@@ -190,3 +190,92 @@ def test_huge_counts_are_as_good_as_seeing_the_effects(frame):
     fit = glmm("c ~ x + (1 | g)", frame, POISSON)
     assert list(fit.params) == pytest.approx([effects.mean(), 1], rel=1e-4)
     assert fit.bse["Intercept"] == pytest.approx(effects.sem(ddof=0), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("b ~ stray + (1 | g)", {}),
+        ("b ~ np.log1p(stray) + (1 | g)", {}),
+        ("b ~ x + (stray | g)", {}),
+        ("b ~ x + (1 | stray)", {}),
+        ("stray ~ x + (1 | g)", {}),
+        ("I(stray + 1) ~ x + (1 | g)", {}),
+        ("b ~ x + (1 | g)", {"zero_inflation": "stray"}),
+        ("b ~ x + (1 | g)", {"offset": "stray"}),
+    ],
+)
+def test_a_misspelt_column_is_not_found_further_up_the_stack(frame, formula, options):
+    stray = frame.h.to_numpy()  # noqa: F841
+    with pytest.raises(ValueError, match="stray"):
+        (lambda: glmm(formula, frame, "poisson", **options))()
+    if not options:
+        with pytest.raises(ValueError, match="stray"):
+            (lambda: lmm(formula, frame))()
+
+
+def test_the_callers_own_variables_are_found(frame):
+    doubled = 2 * frame.x.to_numpy()  # noqa: F841
+    found, plain = lmm("y ~ doubled + (1 | g)", frame), lmm("y ~ x + (1 | g)", frame)
+    assert 2 * found.params["doubled"] == pytest.approx(plain.params["x"])
+
+
+@pytest.mark.parametrize(
+    "random",
+    ["(C(x) | g)", "(bs(x, df=40) || g)", "(bs(x, df=20) | g) + (bs(x, df=19) | h)"],
+)
+def test_too_many_effects_in_a_row_are_refused(frame, random):
+    with pytest.raises(ValueError, match=r"at least (150|41) random effects.*the limit is 40"):
+        lmm(f"y ~ x + {random}", frame)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "options", "example"),
+    [
+        ("I(h + 0.5)", "poisson", {}, r"\d\.5"),
+        ("I(h / 4)", "poisson", {"weights": 2}, r"\d\.5"),
+        ("I(h + 0.5)", "negative_binomial", {}, r"\d\.5"),
+        ("I(h + 0.5)", "poisson", {"zero_inflation": "1"}, r"\d\.5"),
+        ("I(h / 10)", "binomial", {}, r"0\.\d"),
+        ("h + I(h + 0.5)", "binomial", {}, r"\d\.5"),
+    ],
+)
+def test_counts_that_are_not_whole_are_warned_of(frame, response, family, options, example):
+    with pytest.warns(cvkit.CVWarning, match=f"not a whole number, such as {example}, in"):
+        glmm(f"{response} ~ x + (1 | g)", frame, family, **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("response", "family", "weights"),
+    [
+        ("h", "poisson", 1.5),
+        ("I(h / 3)", "poisson", 3),
+        ("I(np.round(h / 7, 5))", "binomial", 7),
+        ("b", "binomial", 1.5),
+        ("h + I(7 - h)", "binomial", 1.5),
+        ("I(h + 0.5)", "gamma", None),
+    ],
+)
+def test_rates_proportions_and_weights_are_not_fractional_counts(frame, response, family, weights):
+    assert glmm(f"{response} ~ x + (1 | g)", frame, family, weights=weights).converged
+
+
+def test_a_new_level_of_the_inflation_gets_the_mean_logit_of_those_seen(frame):
+    rng = np.random.default_rng(1)
+    frame["f"] = rng.choice(list("abc"), 150, p=[0.5, 0.3, 0.2])
+    extra = rng.random(150) < frame.f.map({"a": 0.15, "b": 0.4, "c": 0.6})
+    frame["c"] = rng.poisson(np.exp(2 + frame.x / 3)) * ~extra
+    frame.loc[frame.index[:3], "f"] = "d"
+    train, test = frame[3:], frame[:3]
+    fit = glmm("c ~ x + (1 | g)", train, "poisson", zero_inflation="0 + f")
+    logit = fit.inflation_params.to_numpy() @ train.f.value_counts(normalize=True).sort_index()
+    expected = np.exp(fit.predict(test, which="linear")) / (1 + np.exp(logit))
+    with pytest.warns(cvkit.CVWarning, match="level of f is absent"):
+        assert_allclose(fit.predict(test), expected)
+    assert fit.predict(test.assign(f=None)).isna().all()
+    for coding in ("f", "C(f, Treatment('c'))", "C(f, Sum)"):
+        whole = glmm("c ~ x + (1 | g)", frame, "poisson", zero_inflation=coding)
+        with pytest.warns(cvkit.CVWarning, match="absent from the training rows"):
+            result = cvkit.cv(whole, folds=[(np.arange(3, 150), np.arange(3))])
+        assert_allclose(result.predictions[test.index], expected, rtol=1e-5)

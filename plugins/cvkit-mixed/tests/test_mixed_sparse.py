@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 
 import cvkit
 from cvkit_mixed import glmm, lmm
-from cvkit_mixed.engine import design, factorisers
+from cvkit_mixed.engine import design, factorisers, kernels
 
 
 def thinly_crossed(levels, seed=0):
@@ -89,3 +89,21 @@ def test_folds_of_a_pickled_fit_equal_fresh_fits():
     result = cvkit.cv(fit, k=5, seed=1)
     train, test = (frame.iloc[rows] for rows in (result.folds.train(0), result.folds.test(0)))
     assert_allclose(result.predictions[test.index], fitter(train).predict(test), atol=1e-5)
+
+
+def test_the_limit_on_fill_tells_thin_crossing_from_random(monkeypatch):
+    monkeypatch.setattr(design, "_MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr(factorisers, "MOST_FILL", 30_000)
+    frame = thinly_crossed(1000)
+    assert FITTERS["intercepts"](frame).converged
+    frame["b"] = np.random.default_rng(0).permutation(frame.b)
+    with pytest.raises(ValueError, match=r"a \(1,000 levels\).*more than 30,000 entries"):
+        FITTERS["intercepts"](frame)
+
+
+def test_fill_is_that_of_a_dense_factorisation():
+    edges = np.random.default_rng(0).random((60, 60)) < 0.03
+    matrix = 60 * np.eye(60) - (edges | edges.T)  # with no positive entry, nothing cancels
+    pattern = sparse.csr_array(matrix)
+    counts = kernels.fill_of_rows(pattern.indptr, pattern.indices, 10**6)
+    assert list(counts) == list(np.count_nonzero(np.linalg.cholesky(matrix), axis=1) - 1)

@@ -113,6 +113,8 @@ class RandomDesign:
         from cvkit_mixed.engine import factorisers  # numba is slow to import
 
         cells = coupling.dense_cells
+        if cells > _MOST_DENSE_CELLS:
+            factorisers.check_fill(crossing, self.groupings)
         # Eliminating the leading factor fills a cell for each pair. With many, no order is sparse.
         if cells > _MOST_DENSE_CELLS or coupling.n_pairs < cells:
             return factorisers.by_fill(crossing)
@@ -253,10 +255,13 @@ class RandomDesign:
         """The stored entries of ``Z'WZ``, (m, entries), for (n, m) weights."""
         return np.ascontiguousarray((self._product_sums @ weights).T)
 
-    @property
+    @cached_property
     def footprint(self) -> int:
         """About how many numbers the largest array of one training set holds."""
+        sizes = [self.n, self.n_leading * self.leader.width, self.n_parameters**2]
+        sizes += [each.width**4 for each in self.groupings]  # a Kronecker product of roots
         if self.crossing is not None:
-            return max(self.n, self.crossing.n_entries, self.factoriser.cells)
-        dense = 0 if self.coupling is None else self.coupling.dense_cells
-        return max(self.n, dense)
+            sizes += [self.crossing.n_entries, self.factoriser.cells]
+        if self.coupling is not None:
+            sizes.append(self.coupling.dense_cells)
+        return max(sizes)

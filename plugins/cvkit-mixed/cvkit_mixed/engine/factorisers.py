@@ -1,5 +1,6 @@
 """Two ways to factor ``M`` whole, given its values on the entries of a `Crossing`."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from threading import Lock
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 import qdldl
 from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.linalg import spilu
 
-from cvkit.kit import Array
+from cvkit.kit import Array, listing
 from cvkit_mixed.engine import kernels
 from cvkit_mixed.engine.crossing import Crossing, Factoriser, Factors
+from cvkit_mixed.engine.grouping import Grouping
 
+MOST_FILL = 100_000_000  # as for 14,000 levels crossed at random, which take gigabytes
 _DENSE_SPEED = 100  # the dense operations that take as long as a sparse one
 _FACTORING = Lock()  # a qdldl solver holds its latest factors, and threads may share a fit
 
@@ -65,6 +69,30 @@ class SparseLDL(Factoriser):
         column, row = np.minimum(*ends), np.maximum(*ends)
         keys = np.arange(size).repeat(np.diff(starts)) * size + rows
         return np.where(row == column, len(keys) + row, keys.searchsorted(column * size + row))
+
+
+def check_fill(crossing: Crossing, groupings: Sequence[Grouping]) -> None:
+    """Refuse a system whose factor would be too large, without making it.
+
+    qdldl gives its order only with the factor, so SuperLU's COLAMD stands in. That orders the
+    columns of ``B`` for a sparse factor of ``B'B``. Here ``B = [[I, Z], [0, I]]``, whose incomplete
+    factorisation costs nothing.
+    """
+    n, pairs = len(groupings[0].codes), zip(crossing.slots, groupings, strict=True)
+    slots = np.hstack([places[each.codes] for places, each in pairs])
+    rows, size = np.arange(n).repeat(slots.shape[1]), n + crossing.size
+    ends = rows.astype(np.int32), (n + slots.ravel()).astype(np.int32)
+    B = sparse.eye(size, format="csc") + sparse.csc_matrix((np.ones(len(rows)), ends), (size, size))
+    position = spilu(B, drop_tol=1, fill_factor=1, diag_pivot_thresh=0, panel_size=1).perm_c
+    order = np.argsort(position[n:])
+    matrix = crossing.matrix(np.ones(crossing.n_entries))[order][:, order]
+    if kernels.fill_of_rows(matrix.indptr, matrix.indices, MOST_FILL).sum() > MOST_FILL:
+        factors = listing([f"{each.name} ({each.levels:,} levels)" for each in groupings])
+        raise ValueError(
+            f"The factors {factors} cross so widely that the equations for their effects would "
+            f"fill more than {MOST_FILL:,} entries, which is the limit. Merge or drop the rarest "
+            "levels, drop a factor or its slopes, or fit a sample of the levels."
+        )
 
 
 def by_fill(crossing: Crossing) -> Factoriser:

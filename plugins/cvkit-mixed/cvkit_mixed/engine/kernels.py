@@ -1,8 +1,8 @@
 """Compiled loops for `factorisers`.
 
 `solve` and `selected_inverse` take a sparse factorisation ``P M P' = (I + T) D (I + T)'``, whose
-``T`` is strictly lower triangular and stored by columns. The others take the upper triangle of
-``M``, stored by rows, with room for the fill that eliminating its ``leading`` rows makes.
+``T`` is strictly lower triangular and stored by columns. Those after them take the upper triangle
+of ``M``, stored by rows, with room for the fill that eliminating its ``leading`` rows makes.
 The busiest loops count from zero over slices, which spares numba its checks for negative indices.
 """
 
@@ -24,6 +24,28 @@ def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
         return numba.njit(cache=True, error_model="numpy")(function)
     except RuntimeError:  # no folder for the cache is writable
         return numba.njit(error_model="numpy")(function)
+
+
+@_compiled
+def fill_of_rows(starts: Array, columns: Array, most: int) -> Array:
+    """The entries in each row of a symmetric matrix's factor, until their total passes ``most``.
+
+    A row has those on the paths of the elimination tree from its own entries to the diagonal.
+    """
+    size, total = len(starts) - 1, 0
+    parent, visitor, counts = np.full(size, -1), np.full(size, -1), np.zeros(size, dtype=np.int64)
+    for row in range(size):
+        for entry in range(starts[row], starts[row + 1]):
+            node = columns[entry]
+            while node < row and visitor[node] != row:
+                if parent[node] < 0:
+                    parent[node] = row
+                visitor[node], node = row, parent[node]
+                counts[row] += 1
+        total += counts[row]
+        if total > most:
+            break
+    return counts
 
 
 @_compiled
