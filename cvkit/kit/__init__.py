@@ -18,6 +18,7 @@ from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.iterated import IteratedSolver, Preconditioner
 from cvkit.matrix.model import MatrixModel
+from cvkit.matrix.search import IteratedSearch
 from cvkit.matrix.series import Derivatives, Series
 from cvkit.models.claimed import ClaimedModel
 from cvkit.models.registry import read_response
@@ -40,7 +41,6 @@ from cvkit.numerics.products import (
     squared_norms,
     take_rows,
 )
-from cvkit.numerics.wald import rise_bounds
 
 Subject = ClaimedModel
 
@@ -70,6 +70,7 @@ __all__ = [
     "Family",
     "FoldRows",
     "Formula",
+    "IteratedSearch",
     "IteratedSolver",
     "Kind",
     "MatrixFit",
@@ -110,7 +111,6 @@ __all__ = [
     "pair_products",
     "parse",
     "read_response",
-    "rise_bounds",
     "solve_symmetric",
     "solve_together",
     "split",

@@ -96,6 +96,10 @@ class Family:
         """The inverse link, at the linear predictor ``eta``."""
         return self.native.link.inverse(eta)
 
+    def starting_eta(self, y: Array) -> Array:
+        """The linear predictor from which statsmodels starts a fit."""
+        return self.native.link(self.native.starting_mu(y))
+
     def slope(self, eta: Array, mean: Array) -> Array:
         """The derivative of the mean."""
         link = self.native.link

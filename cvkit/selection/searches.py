@@ -8,6 +8,7 @@ import numpy as np
 from cvkit.common.arrays import Array
 from cvkit.contract.design import ColumnSearch, Design
 from cvkit.formulas import syntax
+from cvkit.matrix.search import IteratedSearch
 from cvkit.numerics.basis import inflation, whiten
 from cvkit.selection.training import Training
 
@@ -26,7 +27,8 @@ class Search(ABC):
         deviances, ranks = self.fit(inside[None])
         return deviances[0], ranks[0]
 
-    def neighbours(self, inside: Array, moves: Array) -> tuple[Array, Array]:
+    def neighbours(self, inside: Array, moves: Array, penalty: float) -> tuple[Array, Array]:
+        """The same for each move. One that is sure not to be made may get an infinite deviance."""
         return self.fit(inside ^ (moves[:, None] == np.arange(len(inside))))
 
     def move(self, term: int) -> None:  # noqa: B027
@@ -85,33 +87,33 @@ class Columns(Search):
     def __init__(
         self, search: ColumnSearch, always: Sequence[int], columns: Sequence[Sequence[int]]
     ) -> None:
-        self._search, self._always, self._columns = search, always, columns
+        self._search, self._columns = search, columns
+        # Each column's term. Those that are always in belong to one more, after the last.
+        self._term_of = np.full(len(always) + sum(map(len, columns)), len(columns))
+        for term, own in enumerate(columns):
+            self._term_of[list(own)] = term
 
     def fit(self, models: Array) -> tuple[Array, Array]:
         return self._search([self._columns_of(model) for model in models])
 
     def _columns_of(self, model: Array) -> list[int]:
-        own = self._columns
-        return sorted([*self._always, *(c for t in model.nonzero()[0].tolist() for c in own[t])])
+        return np.append(model, True)[self._term_of].nonzero()[0].tolist()
 
-    def neighbours(self, inside: Array, moves: Array) -> tuple[Array, Array]:
-        """A term is not tried if dropping another, at least as wide, is sure to cost less."""
-        drops = inside[moves].nonzero()[0]
-        sets, bound = (
-            [self._columns[term] for term in moves[drops]],
-            getattr(self._search, "rise_bounds", None),
-        )
-        columns, widths = self._columns_of(inside), np.array([len(each) for each in sets])
-        if (
-            not (bound and len(sets) > 1 and widths.all())
-            or (rises := bound(columns, sets)) is None
-        ):
-            return super().neighbours(inside, moves)
-        tried = np.ones(len(moves), dtype=bool)
-        tried[drops] = ~((rises[0][:, None] > rises[1]) & (widths[:, None] <= widths)).any(axis=1)
+    def neighbours(self, inside: Array, moves: Array, penalty: float) -> tuple[Array, Array]:
+        """A term is not tried if dropping it is sure to gain nothing, or less than another."""
+        drops, columns = inside[moves].nonzero()[0], self._columns_of(inside)
+        sets, rises = [self._columns[term] for term in moves[drops]], None
+        if isinstance(self._search, IteratedSearch) and sets and all(sets):
+            rises = self._search.rise_bounds(columns, sets)
+        if rises is None:
+            return super().neighbours(inside, moves, penalty)
+        widths, tried = np.array([len(each) for each in sets]), np.ones(len(moves), dtype=bool)
+        least, most = rises - penalty * widths
+        tried[drops] = ~(least > min(0, most.min()))
         deviances, ranks = np.full(len(moves), np.inf), np.zeros(len(moves), dtype=int)
         ranks[drops] = len(columns) - widths
-        deviances[tried], ranks[tried] = super().neighbours(inside, moves[tried])
+        if tried.any():
+            deviances[tried], ranks[tried] = super().neighbours(inside, moves[tried], penalty)
         return deviances, ranks
 
 
@@ -149,7 +151,7 @@ class Sweeps(Search):
         self._rank = len(taken)
         return self._n * np.log(self._swept[-1, -1]), self._rank
 
-    def neighbours(self, inside: Array, moves: Array) -> tuple[Array, Array]:
+    def neighbours(self, inside: Array, moves: Array, penalty: float) -> tuple[Array, Array]:
         swept, first, widths = self._swept, self._first[moves], self._widths[moves]
         pivots = swept[first, first]
         falls = swept[first, -1] ** 2 / pivots

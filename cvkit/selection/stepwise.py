@@ -75,7 +75,7 @@ class Stepwise:
             inside = start.copy()
             deviance, rank = search.begin(inside)
             while len(moves := self._moves(space, inside)):
-                deviances, ranks = search.neighbours(inside, moves)
+                deviances, ranks = search.neighbours(inside, moves, penalty)
                 best = _choose(deviances - deviance, ranks - rank, inside[moves], penalty)
                 if best is None:
                     break

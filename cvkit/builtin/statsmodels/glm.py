@@ -72,7 +72,7 @@ class GeneralizedLinear(GLMRows):
     def fresh_start(self, X: Array, penalty: Array | float = 0.0) -> Array:
         """Where statsmodels starts; or, if there may be several peaks, where its steps lead."""
         family, offset = self.family, self.per_row("offset", default=0)
-        eta = family.native.link(family.native.starting_mu(self.y))
+        eta = family.starting_eta(self.y)
         first = coefficients = self._fisher_step(X, eta, penalty)
         for _ in range(0 if family.concave else 100):
             eta, before = X @ coefficients + offset, eta
