@@ -46,11 +46,10 @@ def needed_to_predict(estimator: Any, names: Iterable[str]) -> dict[str, str]:
     return {name: short for name, short in wanted.items() if short in taken}
 
 
-def call(estimator: Any, method: str, X: Any, arguments: Mapping[str, Array]) -> Any:
-    """Call a method that predicts. A search passes no arguments on, so go round it."""
-    if arguments and is_search(estimator):
-        return call(estimator.best_estimator_, method, X, arguments)
-    if arguments and isinstance(estimator, Pipeline):
-        transformed = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        return call(estimator[-1], method, transformed, arguments)
-    return getattr(estimator, method)(X, **arguments)
+def innermost(fitted: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator that predicts, inside any searches and Pipelines, and what it gets of ``X``."""
+    if is_search(fitted):
+        return innermost(fitted.best_estimator_, X)
+    if isinstance(fitted, Pipeline):
+        return innermost(fitted[-1], fitted[:-1].transform(X) if len(fitted) > 1 else X)
+    return fitted, X

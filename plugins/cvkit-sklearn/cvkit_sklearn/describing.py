@@ -15,7 +15,8 @@ from cvkit import ModelInfo
 from cvkit.kit import Sample, counted, listing, unknown_column
 from cvkit_sklearn.arguments import needed_to_predict
 from cvkit_sklearn.features import named_features, unnamed_count
-from cvkit_sklearn.glum_fits import is_glum, right_hand_side, warn_of_a_lost_offset
+from cvkit_sklearn.glum_arguments import check_offset_is_used
+from cvkit_sklearn.glum_fits import is_glum, right_hand_side
 from cvkit_sklearn.model import Fit, Recipe, holds_numbers
 from cvkit_sklearn.parts import is_from_sklearn, is_search, last_step, name_of_estimator, parts_of
 from cvkit_sklearn.preparing import kinds_of, predicts_nothing, prepare
@@ -69,11 +70,11 @@ def describe(
         info,
         standalone=standalone,
         prepare=partial(prepare, info, named),
-        on_rows=lambda frame, response: _as_it_stands(info, named),
+        on_rows=lambda frame, response: _on_new_rows(info, named),
     )
 
 
-def _as_it_stands(info: ModelInfo, named: list[Any] | None) -> ModelInfo:
+def _on_new_rows(info: ModelInfo, named: list[Any] | None) -> ModelInfo:
     """A fitted estimator on the rows that describe it, which may lack some of its classes."""
     recipe = info.template
     known = pd.Index(np.ravel(getattr(recipe.estimator, "classes_", [])).tolist())
@@ -88,18 +89,19 @@ def _standalone(recipe: Recipe, named: list[Any] | None, data: pd.DataFrame) -> 
     estimator, offered = recipe.estimator, recipe.features
     right_hand_side(estimator, recipe.response)  # refuses a formula of another response
     if named is not None:
-        if is_glum(estimator) and not recipe.predict_arguments:
-            warn_of_a_lost_offset(estimator, data[named], data[recipe.response])
-        return recipe.around(estimator, features=named)
-    if isinstance(estimator, _DUMMIES) or (
+        fit = recipe.as_fit(estimator, features=named)
+    elif isinstance(estimator, _DUMMIES) or (
         len(offered) == 1 and unnamed_count(estimator) in (1, None)
     ):
-        return recipe.around(estimator, on_arrays=True)
-    raise ValueError(
-        f"{name_of_estimator(estimator)} does not know its columns by name, so there is no telling "
-        f"which of {listing(offered, 12)} it reads, or in what order. Fit it to a frame with named "
-        "columns, or return a function of a frame that gives its predictions."
-    )
+        fit = recipe.as_fit(estimator, on_arrays=True)
+    else:
+        raise ValueError(
+            f"{name_of_estimator(estimator)} does not know its columns by name, so there is no "
+            f"telling which of {listing(offered, 12)} it reads, or in what order. Fit it to a "
+            "frame with named columns, or return a function of a frame that gives its predictions."
+        )
+    check_offset_is_used(fit, data)
+    return fit
 
 
 def _is_classifier(estimator: Any) -> bool:

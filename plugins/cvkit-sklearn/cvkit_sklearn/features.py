@@ -47,7 +47,7 @@ def check_features(estimator: Any, named: list[Any] | None, features: list[Any])
         note(
             f"The estimator was fitted with {listing(withheld)} among its features. It was "
             "cross-validated without, as the response and any column that an argument names are "
-            "withheld.",
+            "withheld. To keep one as a feature, give that argument its values, not its name.",
             warn=True,
         )
 

@@ -9,7 +9,7 @@ import pandas as pd
 from cvkit import Folds, FoldSolver, Solution
 from cvkit.kit import Array, Kind
 from cvkit_sklearn.model import Recipe
-from cvkit_sklearn.parts import is_from_sklearn, is_search, module_of, parts_of
+from cvkit_sklearn.parts import is_from_sklearn, is_search, last_step, module_of, parts_of
 
 # The parts of scikit-learn that may look at a frame's names or types, or show them to other code.
 _FRAME_READERS = (
@@ -20,6 +20,12 @@ _FRAME_READERS = (
     "sklearn.preprocessing._function_transformer",
     "sklearn.preprocessing._target_encoder",
 )
+# The classifiers whose ``predict`` is, by definition, the most probable class of ``predict_proba``.
+_PREDICT_MOST_PROBABLE = """
+    BernoulliNB DecisionTreeClassifier ExtraTreesClassifier GaussianNB
+    HistGradientBoostingClassifier KNeighborsClassifier LinearDiscriminantAnalysis
+    LogisticRegression LogisticRegressionCV MLPClassifier MultinomialNB RandomForestClassifier
+""".split()  # noqa: SIM905
 
 
 class CloneFolds(FoldSolver):
@@ -33,7 +39,10 @@ class CloneFolds(FoldSolver):
         parts = list(parts_of(recipe.estimator))
         if all(map(is_from_sklearn, parts)):
             recipe = self._simplify(recipe, parts)
-        self._recipe = recipe
+        self._recipe, last = recipe, last_step(recipe.estimator)
+        self._derives_labels = (
+            is_from_sklearn(last) and type(last).__name__ in _PREDICT_MOST_PROBABLE
+        )
 
     def _simplify(self, recipe: Recipe, parts: list[Any]) -> Recipe:
         """Take the short cuts that change nothing for scikit-learn's own code."""
@@ -52,20 +61,22 @@ class CloneFolds(FoldSolver):
         train, test, inputs = folds.train(0), folds.rows, self._inputs
         clusters = None if self._clusters is None else self._clusters[train]
         fit = self._recipe.fit(inputs.take(train), self._y[train], self._positions[train], clusters)
-        all_rows: dict[Kind, Array] = {}
+        known: dict[tuple[Kind, bool], Array] = {}
 
-        # The bias adjustment asks first, so that with it no row is predicted twice.
-        def predict(kind: Kind, block: slice) -> Array:
-            if kind not in all_rows:
-                all_rows[kind] = fit.predict(inputs.take(np.arange(folds.n)), kind)
-            return all_rows[kind][None, block]
+        def predicted(kind: Kind, all_rows: bool) -> Array:
+            if (kind, True) in known:  # the bias adjustment asks first, for all rows
+                return known[kind, True] if all_rows else known[kind, True][test]
+            if kind == "label" and self._derives_labels:
+                known[kind, all_rows] = fit.most_probable(predicted("probability", all_rows))
+            elif (kind, all_rows) not in known:
+                rows = np.arange(folds.n) if all_rows else test
+                known[kind, all_rows] = fit.predict(inputs.take(rows), kind)
+            return known[kind, all_rows]
 
-        def held_out(kind: Kind) -> Array:
-            return (
-                all_rows[kind][test] if kind in all_rows else fit.predict(inputs.take(test), kind)
-            )
-
-        return Solution(predict, held_out)
+        return Solution(
+            lambda kind, block: predicted(kind, True)[None, block],
+            lambda kind: predicted(kind, False),
+        )
 
 
 def _is_short_text(label: Any) -> bool:

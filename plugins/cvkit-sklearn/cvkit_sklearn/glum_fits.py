@@ -2,14 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from cvkit import note
-from cvkit.kit import as_floats
 from cvkit_sklearn.parts import module_of
-
-_LARGEST_IMBALANCE = 0.01  # of the intercept's score; glum stops at a gradient near 1e-4
 
 
 def is_glum(estimator: Any) -> bool:
@@ -37,34 +32,3 @@ def right_hand_side(estimator: Any, response: Any) -> str | None:
             f"{response!r}. Put what it models in a column, and name that column in both places."
         )
     return right.strip()
-
-
-def warn_of_a_lost_offset(fit: Any, X: pd.DataFrame, y: pd.Series) -> None:
-    """A fit keeps no record of its offset, but without it the intercept's score is not zero.
-
-    That score is the sum of (y - mu) * (dmu / deta) / V(mu) over the rows of an unweighted fit.
-    """
-    if not (fit.fit_intercept and not getattr(fit, "alpha_search", False) and _has_means(fit, X)):
-        return
-    eta, link = fit.linear_predictor(X), fit.link_instance
-    mean = link.inverse(eta)
-    terms = (as_floats(y) - mean) * link.inverse_derivative(eta)
-    terms /= fit.family_instance.unit_variance(mean)
-    if abs(terms.sum()) > _LARGEST_IMBALANCE * abs(terms).sum() and not np.allclose(mean, y):
-        note(
-            "The glum fit's predictions do not balance its training rows' responses, as when it "
-            "was fitted with an offset, which they leave out. If so, return "
-            "cvkit_sklearn.WithColumns(fit, offset='column').",
-            warn=True,
-        )
-
-
-def _has_means(fit: Any, X: pd.DataFrame) -> bool:
-    """Whether the fit's record of its columns' means shows these very rows, with no weights."""
-    means = {name: X[name].mean() for name in X.select_dtypes("number")}
-    for name in X.select_dtypes("category"):
-        for level, share in X[name].value_counts(normalize=True).items():
-            means[fit.categorical_format.format(name=name, category=level)] = share
-    recorded = dict(zip(fit.feature_names_, getattr(fit, "col_means_", ()), strict=False))
-    shared = [name for name in recorded if name in means]
-    return bool(shared) and np.allclose([recorded[n] for n in shared], [means[n] for n in shared])

@@ -30,9 +30,19 @@ _MEMBERS = {
 }
 _LEAVE_ONE_OUT = ("RidgeCV", "RidgeClassifierCV")  # what cv=None means to these
 _WITHOUT_FOLDS = ("ClassifierChain", "RegressorChain")  # and to these
+_STOP_BY_PATIENCE = ("GradientBoostingClassifier", "GradientBoostingRegressor")
+_AUTO_STOPPING_ROWS = 10_000  # above which early_stopping="auto" is on
 
 
-def has_group_splitter(part: Any) -> bool:
+def stops_early(part: Any, n: int) -> bool:
+    """Whether a part that is fitted to ``n`` rows sets some aside, to decide when to stop."""
+    setting = getattr(part, "early_stopping", None)
+    if type(part).__name__ in _STOP_BY_PATIENCE:
+        return part.n_iter_no_change is not None
+    return setting is True or (setting == "auto" and n > _AUTO_STOPPING_ROWS)
+
+
+def _has_group_splitter(part: Any) -> bool:
     return isinstance(getattr(part, "cv", None), GroupsConsumerMixin)
 
 
@@ -45,7 +55,7 @@ def check_splitters(estimator: Any, parts: Sequence[Any]) -> None:
                 f"The cv of {name} lists row numbers, which would mean other rows in each fold. "
                 "Give it a splitter such as KFold, or GroupKFold with clusters=."
             )
-        if has_group_splitter(part) and not (is_routing() or _is_among(part, _reached(estimator))):
+        if _has_group_splitter(part) and not (is_routing() or _is_among(part, _reached(estimator))):
             raise UnsupportedModelError(
                 f"The {type(cv).__name__} of {name} lies inside an estimator that takes its own "
                 "subsets of the rows, so the groups cannot reach it. Turn on scikit-learn's "
@@ -59,7 +69,7 @@ def inner_folds(
 ) -> Iterator[dict[str, Array]]:
     """Set the inner folds of a clone while it is fitted. Yields further arguments for ``fit``."""
     has_copies = len(np.unique(positions)) < len(positions)
-    grouped = [part for part in parts_of(estimator) if has_group_splitter(part)]
+    grouped = [part for part in parts_of(estimator) if _has_group_splitter(part)]
     if grouped and groups is None:
         raise ValueError(
             f"The {type(grouped[0].cv).__name__} of {type(grouped[0]).__name__} needs groups. Name "
@@ -71,13 +81,13 @@ def inner_folds(
     changed = [
         (part, part.cv)
         for part in _reached(estimator)
-        if (has_group_splitter(part) or (has_copies and _takes_splits(part)))
+        if (_has_group_splitter(part) or (has_copies and _takes_splits(part)))
         and not _is_among(part, routed)
     ]
     if has_copies:
-        _warn_of_parted_copies(estimator, [part for part, _ in changed] + routed)
+        _warn_of_parted_copies(estimator, [part for part, _ in changed] + routed, len(y))
     for part, _ in changed:
-        part.cv = _splits(part, y, positions, groups if has_group_splitter(part) else None)
+        part.cv = _splits(part, y, positions, groups if _has_group_splitter(part) else None)
     # A splitter of the user's may want groups without saying so, and a search can pass them on.
     offered = routed if is_routing() else is_search(estimator) and _has_custom_splitter(estimator)
     yield {"groups": groups} if offered and groups is not None else {}
@@ -140,13 +150,13 @@ def _takes_splits(part: Any) -> bool:
     return not isinstance(part.cv, float) and type(part).__name__ != "TargetEncoder"
 
 
-def _warn_of_parted_copies(estimator: Any, handled: Sequence[Any]) -> None:
+def _warn_of_parted_copies(estimator: Any, handled: Sequence[Any], n: int) -> None:
     for part in parts_of(estimator):
-        stops_early = getattr(part, "early_stopping", None) is True
-        if stops_early or (_has_folds(part) and not _is_among(part, handled)):
+        if stops_early(part, n) or (_has_folds(part) and not _is_among(part, handled)):
             note(
                 f"The training rows hold copies, which {type(part).__name__} may put on both sides "
-                "of its own splits. That favours its more flexible settings.",
+                "of its own splits. That favours its more flexible settings. Fix the settings that "
+                "it tunes, or use k-fold splits, which make no copies.",
                 warn=True,
             )
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +10,8 @@ import pandas as pd
 from sklearn import config_context
 from sklearn.base import clone
 
-from cvkit.kit import Array, Kind, as_floats, take_rows
-from cvkit_sklearn.arguments import call, for_fit
+from cvkit.kit import Array, Kind, as_floats, is_numbers, take_rows
+from cvkit_sklearn.arguments import for_fit, innermost
 from cvkit_sklearn.inner_folds import inner_folds
 from cvkit_sklearn.randomness import borrowed_generators
 
@@ -71,7 +69,7 @@ class Recipe:
         names = self.predict_arguments if predicting else self.columns
         return Inputs(
             X.to_numpy(copy=True) if self.on_arrays else X,
-            {name: _plain(data[self.columns[name]]) for name in names},
+            {name: _argument_values(data[self.columns[name]]) for name in names},
         )
 
     @contextmanager
@@ -96,8 +94,8 @@ class Recipe:
                 estimator.fit(X, y, **for_fit(estimator, arguments), **more)
         return Fit(self, estimator, positions if self.pairwise else None)
 
-    def around(self, fitted: Any, **changes: Any) -> "Fit":
-        """An estimator that someone else fitted."""
+    def as_fit(self, fitted: Any, **changes: Any) -> "Fit":
+        """A `Fit` that holds an estimator which is already fitted."""
         labels_only = self.classes is not None and not hasattr(fitted, "predict_proba")
         return Fit(replace(self, labels_only=labels_only, **changes), fitted)
 
@@ -124,44 +122,49 @@ class Fit:
             return as_floats(self._call("predict", inputs)).reshape(n)
         if kind == "score":
             scores = as_floats(self._call("decision_function", inputs)).reshape(n)
-            return scores if _places(self.estimator.classes_, classes)[-1] == 1 else -scores
+            return scores if _class_numbers(self.estimator.classes_, classes)[-1] == 1 else -scores
         if kind == "label":
-            return _places(self._call("predict", inputs), classes).astype(float)
+            return _class_numbers(self._call("predict", inputs), classes).astype(float)
         probabilities = np.zeros((n, len(classes)))
-        seen = _places(self.estimator.classes_, classes)
+        seen = _class_numbers(self.estimator.classes_, classes)
         probabilities[:, seen] = self._call("predict_proba", inputs)
         return probabilities
+
+    def most_probable(self, probabilities: Array) -> Array:
+        """The class with the highest probability. A tie goes by the estimator's own order."""
+        seen = _class_numbers(self.estimator.classes_, self.recipe.classes)
+        return seen[probabilities[:, seen].argmax(axis=1)].astype(float)
 
     def _call(self, method: str, inputs: Inputs) -> Any:
         X = inputs.X if self.trained is None else inputs.X[:, self.trained]
         names = self.recipe.predict_arguments
         arguments = {there: inputs.arguments[name] for name, there in names.items()}
         with self.recipe.settings():
-            return call(self.estimator, method, X, arguments)
+            # A search passes no arguments on, so they go straight to the estimator inside.
+            estimator, X = innermost(self.estimator, X) if arguments else (self.estimator, X)
+            return getattr(estimator, method)(X, **arguments)
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    """Whether a column is numeric, be it of a numpy, nullable or Arrow type, or of Decimals."""
-    if column.dtype == object:
-        return all(isinstance(value, Real | Decimal | np.bool_) for value in column.dropna())
-    return bool(pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column))
+    """Whether a column holds numbers or truth values."""
+    return is_numbers(column) or pd.api.types.infer_dtype(column) == "boolean"
 
 
-def _plain(column: pd.Series) -> Array:
+def _argument_values(column: pd.Series) -> Array:
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
         return column.to_numpy(copy=True)
     return as_floats(column).copy() if holds_numbers(column) else column.to_numpy()
 
 
-def _places(labels: Any, classes: pd.Index) -> Array:
+def _class_numbers(labels: Any, classes: Any) -> Array:
     labels = np.ravel(labels)
-    places = classes.get_indexer(labels)
-    if (places < 0).any() and labels.dtype.kind in "bif":  # False and True are 0 and 1
-        known = {label: place for place, label in enumerate(classes.tolist())}
-        places = np.array([known.get(label, -1) for label in labels.tolist()])
-    if (places < 0).any():
+    numbers = classes.get_indexer(labels)
+    if (numbers < 0).any() and labels.dtype.kind in "bif":  # False and True are 0 and 1
+        known = {label: number for number, label in enumerate(classes.tolist())}
+        numbers = np.array([known.get(label, -1) for label in labels.tolist()])
+    if (numbers < 0).any():
         raise ValueError(
-            f"The classifier predicts {labels[places < 0].tolist()[0]!r}, which is not a class of "
+            f"The classifier predicts {labels[numbers < 0].tolist()[0]!r}, which is not a class of "
             "the response. Fit it to the response as the data holds it."
         )
-    return places
+    return numbers

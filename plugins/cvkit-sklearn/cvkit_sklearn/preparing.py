@@ -7,14 +7,14 @@ import pandas as pd
 
 from cvkit import ModelInfo, UnsupportedModelError, note
 from cvkit.kit import Array, Kind, listing
-from cvkit_sklearn.features import check_features, pairwise_features, unnamed_count
+from cvkit_sklearn.features import check_features, pairwise_features
 from cvkit_sklearn.glum_fits import right_hand_side
-from cvkit_sklearn.inner_folds import check_splitters
+from cvkit_sklearn.inner_folds import check_splitters, stops_early
 from cvkit_sklearn.leakage import check_nothing_is_kept
 from cvkit_sklearn.model import Fit, Recipe
 from cvkit_sklearn.parts import is_fitted, is_from_sklearn, is_search, name_of_estimator, parts_of
 from cvkit_sklearn.randomness import borrowed_generators, global_state, seeded_clone
-from cvkit_sklearn.reproducing import warn_unless_reproduced
+from cvkit_sklearn.reproducing import check_reproduced
 
 
 def prepare(info: ModelInfo, named: list[Any] | None, clusters: Array | None = None) -> ModelInfo:
@@ -26,12 +26,12 @@ def prepare(info: ModelInfo, named: list[Any] | None, clusters: Array | None = N
         before = global_state()
         fit = _fit_all_rows(replace(_seeded(recipe, 0), seed=None), info.data, clusters)
         has_drawn = global_state() != before
-    may_draw = has_drawn or not all(map(is_from_sklearn, parts))  # other code might in one fold
+    may_draw = has_drawn or not all(map(is_from_sklearn, parts))  # other code may, in any fold
     fit = replace(fit, recipe=replace(fit.recipe, seed=0 if may_draw else None))
-    if is_fitted(given.estimator) and named in (None, given.features):
-        on_arrays = named is None and unnamed_count(given.estimator) is not None
-        warn_unless_reproduced(
-            given.around(given.estimator, on_arrays=on_arrays),
+    if is_fitted(given.estimator):
+        check_reproduced(
+            given,
+            named,
             fit,
             info.data,
             lambda: _fit_all_rows(_seeded(recipe, 1), info.data, clusters),
@@ -60,7 +60,7 @@ def _checked(info: ModelInfo, parts: list[Any], named: list[Any] | None) -> Reci
         )
     if columns := pairwise_features(parts, info, recipe.features):
         recipe = replace(recipe, features=columns, pairwise=True, on_arrays=True)
-    return replace(recipe, has_folds=any(map(_holds_rows_out, parts)))
+    return replace(recipe, has_folds=any(_holds_rows_out(p, len(info.data)) for p in parts))
 
 
 def kinds_of(estimator: Any, classes: pd.Index | None) -> tuple[Kind, ...]:
@@ -79,8 +79,8 @@ def predicts_nothing(estimator: Any) -> UnsupportedModelError:
     )
 
 
-def _holds_rows_out(part: Any) -> bool:
-    return hasattr(part, "cv") or getattr(part, "early_stopping", None) is True
+def _holds_rows_out(part: Any, n: int) -> bool:
+    return hasattr(part, "cv") or stops_early(part, n)
 
 
 def _seeded(recipe: Recipe, seed: int) -> Recipe:
@@ -104,4 +104,4 @@ def _fit_all_rows(recipe: Recipe, data: pd.DataFrame, clusters: Array | None) ->
     # Only now does a stack or a search show which methods it has.
     if not hasattr(fit.estimator, "predict"):
         raise predicts_nothing(fit.estimator)
-    return replace(recipe.around(fit.estimator), trained=fit.trained)
+    return replace(recipe.as_fit(fit.estimator), trained=fit.trained)

@@ -13,8 +13,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeClassifier
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from sklearn.model_selection import FixedThresholdClassifier, PredefinedSplit, cross_val_predict
+from sklearn.utils import all_estimators
 
 import cvkit
+from cvkit_sklearn.folds import _PREDICT_MOST_PROBABLE
 from cvkit_sklearn.metrics import METRICS, REFUSED
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -194,3 +196,17 @@ def test_metrics_of_labels_follow_the_classifiers_threshold(criterion):
 def test_bad_criteria(criterion, options, message):
     with pytest.raises(ValueError, match=message):
         cv(LOGISTIC, rows(["no", "yes"]), criterion, **options)
+
+
+@pytest.mark.parametrize("name", _PREDICT_MOST_PROBABLE)
+@pytest.mark.parametrize("labels", [["yes", "no"], ["c", "a", "b"]])
+def test_labels_taken_from_probabilities_are_those_of_predict(name, labels):
+    estimator = dict(all_estimators("classifier"))[name]()
+    quick = {"n_estimators": 2, "max_iter": 5, "Cs": 2, "n_neighbors": 4, "random_state": 0}
+    estimator.set_params(**{k: v for k, v in quick.items() if k in estimator.get_params()})
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame(rng.poisson(1, (90, 2))).add_prefix("x")  # few values, so probabilities tie
+    d["y"] = pd.Categorical(rng.choice(labels, 90), labels)
+    own = cross_val_predict(estimator, d[["x0", "x1"]], d.y, cv=PredefinedSplit(FOLDS))
+    result = cvkit.cv(estimator, d, response="y", folds=FOLDS, criterion="bayes_rule")
+    assert result.value == pytest.approx((own != d.y).mean())

@@ -13,6 +13,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.ensemble import GradientBoostingRegressor as Boosting
+from sklearn.ensemble import HistGradientBoostingRegressor as Hist
 from sklearn.ensemble import RandomForestRegressor, StackingRegressor, VotingRegressor
 from sklearn.feature_selection import SelectFromModel, SelectKBest
 from sklearn.frozen import FrozenEstimator
@@ -193,32 +195,17 @@ def test_weights_and_groups_under_metadata_routing():
     assert_allclose(result.predictions, want)
 
 
-def test_glum():
-    GLM = pytest.importorskip("glum").GeneralizedLinearRegressor
-    d = WEIGHTED.assign(y=np.exp(D.y).round(), o=D.z / 2, z=pd.Categorical([*"abcd"] * 15))
-    model = GLM(family="poisson", alpha=0, drop_first=True)
+def test_early_stopping_on_copies_gets_a_warning():
+    def bootstrap(model, data):
+        return cvkit.cv(model, data, response="y", folds=cvkit.Bootstrap(2), seed=1)
 
-    def fit(train):
-        return clone(model).fit(train[X], train.y, sample_weight=train.w, offset=train.o)
-
-    def wrapped(estimator):
-        return WithColumns(estimator, sample_weight="w", offset="o")
-
-    want = loop(fit, d, lambda fitted, test: fitted.predict(test[X], offset=test.o))
-    for same in (
-        wrapped(model),
-        wrapped(fit(d)),
-        wrapped(clone(model).set_params(formula="y ~ x + z")),
-        wrapped(GridSearchCV(make_pipeline(FunctionTransformer(), model), {}, cv=2)),
-        lambda train: wrapped(fit(train)),
-    ):
-        result = cv(same, d)
-        assert_allclose(result.predictions, want, rtol=1e-6)
-        assert not says(result, "already fitted")
-    assert says(cv(fit(d), d), "WithColumns")
-    assert says(cv(lambda t: clone(model).fit(t[X], t.y, offset=t.o), d), "with an offset")
-    for weights in (lambda t: None, lambda t: t.w):
-        assert not cv(lambda t, w=weights: clone(model).fit(t[X], t.y, w(t)), d).notes
+    large, histogram = (
+        D.sample(10_001, replace=True, ignore_index=True, random_state=0),
+        Hist(max_iter=1),
+    )
+    assert says(bootstrap(histogram, large), "hold copies")
+    assert not says(bootstrap(histogram, D), "hold copies")
+    assert says(bootstrap(Boosting(n_estimators=2, n_iter_no_change=1), D), "hold copies")
 
 
 def test_the_columns_of_an_array_are_not_guessed():
