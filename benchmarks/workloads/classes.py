@@ -10,6 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import cvkit
 from benchmarks.harness import Race, dataset, fold_loop, workload
+from benchmarks.workloads.resampling import against_one_fit
 
 Count: TypeAlias = int | Literal["loo"]
 
@@ -75,3 +76,13 @@ def ordered_logit() -> Race:
 @workload("Ordered probit, WVS, leave-one-out", 10)
 def ordered_probit() -> Race:
     return against_a_loop("probit", "loo", 10)
+
+
+@workload("Ordered logit, 15,000 x 8, 5 classes, leave-one-out")
+def ordered_leave_one_out() -> Race:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(15_000, 8))
+    latent = X @ rng.normal(0, 0.3, 8) + rng.logistic(size=len(X))
+    y = np.quantile(latent, [0.2, 0.5, 0.7, 0.95]).searchsorted(latent)
+    model = OrderedModel(y, X, distr="logit")
+    return against_one_fit(lambda: model.fit(method="bfgs", disp=0), k="loo")

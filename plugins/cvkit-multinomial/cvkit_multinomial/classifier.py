@@ -24,7 +24,7 @@ from cvkit_multinomial.likelihood import Likelihood
 
 # At a finite maximum, the last Newton step moves no linear predictor by nearly this much.
 _STILL_MOVING = 1e-2
-# The sum over rows of the linear predictors' variances, past which a maximum may be no maximum.
+# If the linear predictors' variances sum to more than this, the fit may be far along a ridge.
 _FLAT = 1e7
 
 
@@ -60,12 +60,12 @@ class Classifier(Estimator):
     def report(self, coefficients: Array, others: Array) -> Array:
         """Parameters as statsmodels has them, from (m, equations, p) and (m, others)."""
 
-    def _among(self, seen: Array, X: Array) -> Likelihood:
+    def _likelihood_of(self, seen: Array, X: Array) -> Likelihood:
         return self.likelihood(X, seen.searchsorted(self.y), len(seen))
 
     def fit(self, basis: Basis, start: Estimate | None) -> Estimate:
         X, seen = basis.matrix, np.bincount(self.y).nonzero()[0]
-        likelihood = self._among(seen, X)
+        likelihood = self._likelihood_of(seen, X)
         if len(seen) == 1 or not basis.rank:
             return Estimate(np.zeros((basis.rank, likelihood.equations)), state=FitState(seen))
         constant = basis.whitener @ (X.sum(axis=0) @ basis.whitener)
@@ -80,7 +80,7 @@ class Classifier(Estimator):
 
     @property
     def concave(self) -> bool:
-        """Whether the log-likelihood is. Only then may a fold start from another fit."""
+        """Whether the log-likelihood is concave. Only then may a fold start from another fit."""
         return True
 
     def fresh_start(self, likelihood: Likelihood, constant: Array) -> Array:
@@ -104,7 +104,11 @@ class Classifier(Estimator):
     def log_likelihood(self, X: Array, estimate: Estimate) -> float:
         seen = estimate.state.seen
         with np.errstate(all="ignore"):
-            return 0.0 if len(seen) == 1 else self._among(seen, X).log_likelihood(_packed(estimate))
+            return (
+                0.0
+                if len(seen) == 1
+                else self._likelihood_of(seen, X).log_likelihood(_packed(estimate))
+            )
 
     def solver(
         self, basis: Basis, estimate: Estimate, approximate: bool, effects: Effects
@@ -114,7 +118,7 @@ class Classifier(Estimator):
             return None
         if information is None or whiten(information) is None:
             return None
-        likelihood, report = self._among(seen, basis.matrix), replace(self, cases={}).report
+        likelihood, report = self._likelihood_of(seen, basis.matrix), replace(self, cases={}).report
         return ClassFolds(likelihood, basis, _packed(estimate), information, report, approximate)
 
 

@@ -39,13 +39,13 @@ class Cumulative(Likelihood):
         edges = _edges(others) - eta
         return self.latent.between(edges[:-1], edges[1:])
 
-    def _interval(self, parameters: Array) -> tuple[Array, Array]:
+    def interval(self, parameters: Array) -> tuple[Array, Array]:
         """The ends, each (m, n), between which a row's latent error lies."""
         eta, edges = self.linear(parameters)[0], _edges(self.unpack(parameters)[1]).T
         return edges.take(self.y, axis=1) - eta, edges.take(self.y + 1, axis=1) - eta
 
     def log_densities(self, parameters: Array) -> Array:
-        return np.log(self.latent.between(*self._interval(parameters[None]))[0])
+        return np.log(self.latent.between(*self.interval(parameters[None]))[0])
 
     @property
     def _ends(self) -> tuple[Array, Array]:
@@ -54,7 +54,7 @@ class Cumulative(Likelihood):
         return free.take(self.y, axis=0), free.take(self.y + 1, axis=0)
 
     def scores(self, parameters: Array, weigh: Callable[[Array], Array]) -> Array:
-        lower, upper = self._interval(parameters)
+        lower, upper = self.interval(parameters)
         probability = self.latent.between(lower, upper)
         low, high = (weigh(self.latent.density(end) / probability) for end in (lower, upper))
         below, above = self._ends
@@ -62,7 +62,7 @@ class Cumulative(Likelihood):
 
     def _by_ends(self, parameters: Array) -> tuple[Array, ...]:
         """Each row's density over probability at both ends, and its information about them."""
-        lower, upper = (end[0] for end in self._interval(parameters[None]))
+        lower, upper = (end[0] for end in self.interval(parameters[None]))
         probability = self.latent.between(lower, upper)
         low, high = (
             self.latent.density(lower) / probability,

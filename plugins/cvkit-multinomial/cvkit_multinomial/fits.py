@@ -11,7 +11,6 @@ from cvkit.kit import (
     Array,
     Estimate,
     MatrixFit,
-    Predictors,
     StatsmodelsFit,
     collecting,
     parse,
@@ -154,19 +153,6 @@ def _labels(fit: StatsmodelsFit, used: Array, examples: Array) -> list[Any]:
 
 def _with_intercept(fit: StatsmodelsFit) -> StatsmodelsFit:
     """Put back the intercept that an OrderedModel leaves to its thresholds."""
-    slopes, sample = fit.predictors, fit.predictors.sample
-    matrix = np.ones((len(sample.data), len(slopes.names) + 1), order="F")
-    matrix[:, 1:] = slopes.fitted_matrix
-    intercept = Predictors.from_matrix(sample, matrix[:, :1], ["Intercept"], 0).layout.terms
-    terms = [*intercept, *(term for term in slopes.layout.terms if term.factors)]
-    predictors = Predictors(
-        sample,
-        slopes.layout._replace(terms=terms),
-        ["Intercept", *slopes.names],
-        matrix,
-        getattr(fit.result.model.data, "model_spec", None),
-    )
-    predictors.array_columns = slopes.array_columns
     formula = parse(fit.formula)
     text = fit.formula if formula.intercept else str(formula._replace(intercept=True))
-    return fit._replace(predictors=predictors, formula=text)
+    return fit._replace(predictors=fit.predictors.with_intercept(), formula=text)

@@ -17,7 +17,11 @@ from cvkit.kit import (
     blocks,
     own_products,
 )
+from cvkit_multinomial.cumulative import Cumulative
+from cvkit_multinomial.cumulative_series import CumulativeSeries
+from cvkit_multinomial.latent import Bounded
 from cvkit_multinomial.likelihood import Likelihood
+from cvkit_multinomial.softmax import Softmax
 
 
 class ClassFolds(IteratedSolver):
@@ -45,10 +49,18 @@ class ClassFolds(IteratedSolver):
         self._likelihood, self._report = likelihood, report
 
     def series(self) -> Series | None:
-        derivatives = self._likelihood.expansion(self.parameters)
-        if derivatives is None:
-            return None
-        return Series(self.basis.matrix, self.basis.whitener, self.whitener, derivatives)
+        likelihood, basis = self._likelihood, self.basis
+        if isinstance(likelihood, Softmax):
+            derivatives = likelihood.expansion(self.parameters)
+            return Series(basis.matrix, basis.whitener, self.whitener, derivatives)
+        if isinstance(likelihood, Cumulative) and isinstance(likelihood.latent, Bounded):
+            return CumulativeSeries(likelihood, self.parameters, basis, self.whitener)
+        return None
+
+    def series_pays(self, folds: Folds) -> bool:
+        if isinstance(self._likelihood, Cumulative):  # two predictors, which read the class too
+            return not self.approximate and Series.pays(folds, len(self.parameters) + 1, 2)
+        return super().series_pays(folds)
 
     def alike(self, rows: Array) -> Array:
         own = self._likelihood.take(rows)
@@ -72,7 +84,7 @@ class ClassFolds(IteratedSolver):
             parts = [likelihood.total_derivatives(self.parameters, rows) for rows in folds.trains]
             scores, informations = (np.array(each) for each in zip(*parts, strict=True))
             grams = self.information - informations
-        elif folds.sizes.max() * likelihood.rank <= max(1, size // 2):  # few rows: go by them
+        elif folds.sizes.max() * likelihood.rank <= max(1, size // 2):  # downdate by rows
             scores, roots = likelihood.take(folds.rows).row_derivatives(self.parameters)
             scores, roots = -folds.sums(scores), roots.reshape(-1, size)
             of_roots = Folds(len(roots), np.arange(len(roots)), folds.bounds * likelihood.rank)

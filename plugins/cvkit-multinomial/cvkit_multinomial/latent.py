@@ -1,5 +1,6 @@
 """The distribution of an ordered model's latent error."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Latent:
 
     @property
     def log_concave(self) -> bool:
-        """Whether the density is known to be."""
+        """Whether the density is known to be log-concave."""
         return type(self.native) in _LOG_CONCAVE
 
     def between(self, lower: Array, upper: Array) -> Array:
@@ -58,7 +59,19 @@ class Latent:
         return (self.density(z + 1e-4) - self.density(z - 1e-4)) / 2e-4
 
 
-class Normal(Latent):
+class Bounded(Latent, ABC):
+    """A distribution that is known well enough for the series in `cumulative_series`."""
+
+    @abstractmethod
+    def curvature(self, z: Array) -> Array:
+        """The density's second derivative."""
+
+    @abstractmethod
+    def steepness(self, z: Array) -> Array:
+        """A bound on the relative rate at which information changes, for ends within ``|z|``."""
+
+
+class Normal(Bounded):
     name = "probit"
 
     def between(self, lower: Array, upper: Array) -> Array:
@@ -71,8 +84,14 @@ class Normal(Latent):
     def slope(self, z: Array) -> Array:
         return -z.clip(-40, 40) * self.density(z)
 
+    def curvature(self, z: Array) -> Array:
+        return (z.clip(-40, 40) ** 2 - 1) * self.density(z)
 
-class Logistic(Latent):
+    def steepness(self, z: Array) -> Array:
+        return np.hypot(1, z)
+
+
+class Logistic(Bounded):
     name = "logit"
 
     def between(self, lower: Array, upper: Array) -> Array:
@@ -84,3 +103,10 @@ class Logistic(Latent):
 
     def slope(self, z: Array) -> Array:
         return -np.tanh(z / 2) * self.density(z)
+
+    def curvature(self, z: Array) -> Array:
+        density = self.density(z)
+        return density * (1 - 6 * density)
+
+    def steepness(self, z: Array) -> Array:
+        return np.ones_like(z)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from cvkit.kit import Array, Derivatives, Rows, blocks, take_rows
+from cvkit.kit import Array, Rows, blocks, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +65,6 @@ class Likelihood(ABC):
     def row_derivatives(self, parameters: Array) -> tuple[Array, Array]:
         """Each row's gradient, (n, q), and a root of its information, (n, rank, q)."""
 
-    def expansion(self, parameters: Array) -> Derivatives | None:
-        """What a series about these parameters needs, if the model has one."""
-        return None
-
     @property
     def rank(self) -> int:
         """The largest rank of one row's information."""
@@ -107,9 +103,7 @@ class Likelihood(ABC):
         size = len(parameters)
         score, information = np.zeros(size), np.zeros((size, size))
         for part in blocks(len(self.X if rows is None else rows), min(size, 128), 2**17):
-            slope, curvature = self.take(part if rows is None else rows[part]).derivatives(
-                parameters
-            )
-            score += slope
-            information += curvature
+            own = self.take(part if rows is None else rows[part]).derivatives(parameters)
+            score += own[0]
+            information += own[1]
         return score, information

@@ -69,7 +69,7 @@ class Softmax(Likelihood):
         return scores.reshape(n, -1), roots.reshape(n, self.equations, -1)
 
     def expansion(self, parameters: Array) -> Derivatives:
-        """The score's derivatives are minus the cumulants of the class indicators.
+        """What a `Series` needs. The score's derivatives are minus the indicators' cumulants.
 
         With ``e`` the range of a move over the classes, its third and fourth cumulants are at most
         ``e`` and ``e^2`` times its variance, and that is at most ``e^2 / 4``.
