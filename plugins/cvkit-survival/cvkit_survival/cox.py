@@ -27,7 +27,7 @@ from cvkit_survival.response import ENTRY, EVENT, STRATUM, Columns, SurvivalResp
 from cvkit_survival.risk_sets import RiskSets, event_probability
 
 INTERCEPT = "Intercept"
-_RUNNING_OFF = 1e-2  # a last step that still moves some log hazard ratio this far
+_DIVERGING_STEP = 1e-2  # a last step that still moves some log hazard ratio this far
 
 
 class Trained(NamedTuple):
@@ -55,7 +55,7 @@ class Trained(NamedTuple):
         if (absent := places < 0).any():
             note(
                 "Some rows are in a stratum that the training rows lack. Their risks are averaged "
-                "over the other strata.",
+                "over the other strata. Merge rare strata, or pass their column as stratify=.",
                 warn=True,
             )
             sizes = np.bincount(seen.get_indexer(self.estimator.strata))
@@ -71,11 +71,11 @@ class Cox(Estimator):
     hazard stands in for it, so that is how columns that add up to a constant are found.
 
     Attributes:
-        rules: A response whose fields, but not whose values, are this model's.
+        empty_response: The model's response with no rows, for its name and conventions.
         strata_labels: The label of each stratum number, if there are strata.
     """
 
-    rules: SurvivalResponse = field(kw_only=True)
+    empty_response: SurvivalResponse = field(kw_only=True)
     strata_labels: pd.Index | None = field(default=None, kw_only=True)
 
     kinds: ClassVar[tuple[Kind, ...]] = (LOG_HAZARD, EVENT_BY)
@@ -83,7 +83,7 @@ class Cox(Estimator):
 
     @property
     def response(self) -> SurvivalResponse:
-        return replace(self.rules, values=self.cases["table"])
+        return replace(self.empty_response, values=self.cases["table"])
 
     @property
     def strata(self) -> Array:
@@ -106,7 +106,7 @@ class Cox(Estimator):
         design = self._sorted(basis.matrix)
         beta = np.zeros(basis.rank) if start is None else start.coefficients
         first = design.derivatives(beta)
-        directions = design.informed(first[1], basis)
+        directions = design.determined_directions(first[1], basis)
         is_determined = directions.shape[1] == basis.rank - (constant is not None)
         if not is_determined and beta.any():  # near separation, information fades far from zero
             return self.fit(basis, None)
@@ -121,14 +121,15 @@ class Cox(Estimator):
             np.zeros(directions.shape[1]),
         )
         beta, last = (
-            _without(constant, basis, each)
+            _without_constant(constant, basis, each)
             for each in (beta + directions @ found.parameters, directions @ found.step)
         )
-        diverging = last if np.ptp(design.matrix @ last) > _RUNNING_OFF else None
+        diverging = last if np.ptp(design.matrix @ last) > _DIVERGING_STEP else None
         if not is_determined:
             note(
                 "Some coefficients of the Cox model are not determined, as when a predictor is "
-                "constant within strata or there are too few events. They are taken to be zero."
+                "constant within strata or there are too few events. They are taken to be zero. "
+                "Drop such predictors from the model."
             )
         trained = Trained(
             self,
@@ -174,7 +175,7 @@ class Cox(Estimator):
         trained = estimate.state
         if trained.information is None or not len(trained.information):
             return None
-        directions = _without(_constant(basis), basis, trained.design.directions)
+        directions = _without_constant(_constant(basis), basis, trained.design.directions)
         return CoxFolds(basis, estimate, directions, self.strata, approximate)
 
     def parameter_names(self, columns: Sequence[str]) -> list[str]:
@@ -195,7 +196,7 @@ class Cox(Estimator):
     def for_new(self, frame: pd.DataFrame, **given: Any) -> Self:
         new, table = super().for_new(frame, **given), np.zeros((len(frame), 5))
         if self.strata_labels is not None:
-            columns: Columns = self.rules.columns
+            columns: Columns = self.empty_response.columns
             if not columns.strata or columns.strata[0] not in frame.columns:
                 return new
             table[:, STRATUM] = self.strata_labels.get_indexer(frame[columns.strata[0]])
@@ -228,7 +229,7 @@ def _constant(basis: Basis) -> Array | None:
     return first if abs(basis.matrix @ first - 1).max() < 1e-6 else None
 
 
-def _without(constant: Array | None, basis: Basis, coefficients: Array) -> Array:
+def _without_constant(constant: Array | None, basis: Basis, coefficients: Array) -> Array:
     """The same hazard ratios, with nothing on the design's constant column."""
     if constant is None:
         return coefficients

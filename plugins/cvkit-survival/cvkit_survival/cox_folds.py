@@ -57,7 +57,7 @@ class SortedDesign(NamedTuple):
         eta = self.linear(coefficients)
         return self.sets.derivatives(self.matrix, eta, np.ones(len(eta)))
 
-    def informed(self, information: Array, basis: Basis) -> Array:
+    def determined_directions(self, information: Array, basis: Basis) -> Array:
         """Directions that have information, and keep the coefficients of least scaled norm."""
         sizes, directions = np.linalg.eigh(basis.whitener.T @ information @ basis.whitener)
         is_flat = sizes * len(self.matrix) <= _FLAT * max(self.events, 1)

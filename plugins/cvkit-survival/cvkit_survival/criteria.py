@@ -74,6 +74,7 @@ CRITERIA = (
         better=1.0,
         responses=("horizon",),
         influence=_oe_influence,
+        bounds=(0, np.inf),
         of_probabilities=True,
         batch=_oe_ratio,
     ),

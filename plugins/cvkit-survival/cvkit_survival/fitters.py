@@ -14,6 +14,7 @@ from cvkit_survival.kinds import horizon_of
 from cvkit_survival.response import EVENT, Columns, SurvivalResponse
 
 _SAME_FIT = 1e-3  # of the scores' spread, which allows for an optimiser that stops early
+_SEED_GAPS = 5  # a gap this many times that between two seeds is not chance
 
 
 class Library(ABC):
@@ -62,6 +63,13 @@ class Library(ABC):
     def not_reproduced(self) -> None:
         """Refuse, or warn of, a fitted model that `fit` does not give again."""
 
+    def reseeded(self) -> "Library | None":
+        """The same model with another seed, if the user left one to chance."""
+        return None
+
+    def check_refittable(self) -> None:  # noqa: B027
+        """Refuse a model that would carry what it learned from all rows into every fold."""
+
     def factors(self, data: pd.DataFrame) -> tuple[Any, ...]:
         """The columns whose unseen levels the model cannot predict."""
         return ()
@@ -70,7 +78,7 @@ class Library(ABC):
         """The features without which a row cannot be predicted."""
         return []
 
-    def check_knows(self, features: list[Any]) -> None:  # noqa: B027
+    def check_named_columns(self, features: list[Any]) -> None:  # noqa: B027
         """Refuse a fitted model that cannot tell these columns apart."""
 
     def coefficients(self, fitted: Any) -> pd.Series | None:
@@ -103,7 +111,7 @@ class Library(ABC):
             learns=True,
             predicts_in_bulk=True,
             template=recipe,
-            standalone=recipe.as_it_stands if self.is_fitted else None,
+            standalone=recipe.given_fit if self.is_fitted else None,
         )
         return replace(
             info, prepare=partial(_prepared, info), on_rows=partial(_on_rows, info, response)
@@ -141,17 +149,21 @@ class Recipe:
     def fit(self, data: pd.DataFrame) -> "FitterFit":
         """Fit the rows of a frame that is indexed by position."""
         if not self.response.values[data.index, EVENT].any():
-            note("Training rows with no events give every row no risk.", warn=True)
+            note(
+                "The training rows have no events, so no model was fitted and every risk is zero. "
+                "stratify=True spreads the events over the folds.",
+                warn=True,
+            )
             return FitterFit(self, None)
         return FitterFit(self, self.library.fit(self, data))
 
-    def as_it_stands(self) -> "FitterFit":
+    def given_fit(self) -> "FitterFit":
         if not self.library.is_fitted:
             raise ValueError(
                 f"This {self.library.name} is not fitted, so it cannot predict. Call its fit "
                 "method first."
             )
-        self.library.check_knows(self.features)
+        self.library.check_named_columns(self.features)
         return FitterFit(self, self.library.model)
 
 
@@ -180,7 +192,8 @@ class FitterFit:
 
 def _prepared(info: ModelInfo) -> ModelInfo:
     """Fit all rows, and check that against the user's fit if there is one."""
-    recipe, kind = info.template, info.kinds[0]
+    recipe = info.template
+    recipe.library.check_refittable()
     recipe.response.check_events()
     if not recipe.inputs(info.data).shape[1]:
         raise ValueError(
@@ -188,22 +201,30 @@ def _prepared(info: ModelInfo) -> ModelInfo:
             "an argument names. Pass a frame that holds the predictors too."
         )
     fit = recipe.fit(info.data)
-    if recipe.library.is_fitted:
-        given = FitterFit(recipe, recipe.library.model)
-        ours, theirs = fit.predict(info.data, kind), given.predict(info.data, kind)
-        if not np.allclose(ours, theirs, rtol=0, atol=_SAME_FIT * np.ptp(theirs)):
-            recipe.library.not_reproduced()
+    if recipe.library.is_fitted and not _is_reproduced(fit, info.data, info.kinds[0]):
+        recipe.library.not_reproduced()
     estimates = fit.estimates()
     return replace(info, fit=fit, n_parameters=estimates and len(estimates.coefficients))
+
+
+def _is_reproduced(fit: FitterFit, data: pd.DataFrame, kind: Kind) -> bool:
+    recipe, ours = fit.recipe, fit.predict(data, kind)
+    theirs = FitterFit(recipe, recipe.library.model).predict(data, kind)
+    allowed = _SAME_FIT * np.ptp(theirs)
+    if np.allclose(ours, theirs, rtol=0, atol=allowed):
+        return True
+    if (reseeded := recipe.library.reseeded()) is None:
+        return False
+    by_chance = abs(replace(recipe, library=reseeded).fit(data).predict(data, kind) - ours).max()
+    return bool(abs(theirs - ours).max() <= allowed + _SEED_GAPS * by_chance)
 
 
 def _on_rows(info: ModelInfo, named: Any, frame: pd.DataFrame, response: Any) -> ModelInfo:
     recipe = replace(info.template, named=named if response is None else response)
     recipe.columns.check(frame)
     needed = recipe.inputs(frame)[recipe.library.needed(recipe.features)]
-    complete = needed.notna().all(axis=1).to_numpy() & frame[recipe.columns.names].notna().all(
-        axis=1
-    )
+    has_response = frame[recipe.columns.names].notna().all(axis=1).to_numpy()
+    complete = has_response & needed.notna().all(axis=1).to_numpy()
     sample = Sample.of(frame, np.flatnonzero(complete))
     recipe = replace(recipe, data=sample.data)
     recipe.response.check_events()
@@ -214,5 +235,5 @@ def _on_rows(info: ModelInfo, named: Any, frame: pd.DataFrame, response: Any) ->
         rows=sample.rows,
         factors=(),
         template=recipe,
-        fit=recipe.as_it_stands(),
+        fit=recipe.given_fit(),
     )

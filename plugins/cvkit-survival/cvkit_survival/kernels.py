@@ -15,8 +15,6 @@ from cvkit.kit import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_TIE = 1e-12  # relative: equal rows may get scores that differ by rounding
-
 
 class Slots(NamedTuple):
     """Row ``i`` is at risk in the slots ``first[i] < k <= last[i]``.
@@ -32,14 +30,15 @@ class Slots(NamedTuple):
     is_start: Array
 
 
-def _compiled(function: Function) -> Function:
+def compiled(function: Function) -> Function:
+    """Compile a kernel, and cache it on disk where that is possible."""
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
     except RuntimeError:  # no folder for the cache is writable
         return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
-@_compiled
+@compiled
 def totals(slots: Slots, risks: Array, counts: Array) -> Array:
     """(slots, 3): ``S``, ``E`` and ``d``."""
     first, last, event, is_start = slots
@@ -59,7 +58,7 @@ def totals(slots: Slots, risks: Array, counts: Array) -> Array:
     return table
 
 
-@_compiled
+@compiled
 def log_denominators(slots: Slots, risks: Array, counts: Array, efron: bool) -> Array:
     """For each row of ``risks`` and ``counts``, the sum over events of ``log(S - f E)``."""
     sums = np.zeros(len(risks))
@@ -76,7 +75,7 @@ def log_denominators(slots: Slots, risks: Array, counts: Array, efron: bool) -> 
     return sums
 
 
-@_compiled
+@compiled
 def reciprocals(table: Array, efron: bool) -> Array:
     """(slots, 5): sums over events of ``1``, ``f`` over the denominator, and ``1``, ``f``, ``f^2``
     over its square."""
@@ -99,7 +98,7 @@ def reciprocals(table: Array, efron: bool) -> Array:
     return sums
 
 
-@_compiled
+@compiled
 def accumulated(slots: Slots, steps: Array, spared: Array) -> Array:
     """Each row's total of ``steps`` while it is at risk, less what its own event is ``spared``."""
     first, last, event, is_start = slots
@@ -113,7 +112,7 @@ def accumulated(slots: Slots, steps: Array, spared: Array) -> Array:
     return found
 
 
-@_compiled
+@compiled
 def to_residuals(slots: Slots, risks: Array, counts: Array, efron: bool) -> None:
     """Replace each row of ``risks`` by its martingale residuals, times ``counts``."""
     for split in range(len(risks)):
@@ -124,7 +123,39 @@ def to_residuals(slots: Slots, risks: Array, counts: Array, efron: bool) -> None
             own[row] = weights[row] * (slots.event[row] - own[row] * hazards[row])
 
 
-@_compiled
+@compiled
+def slope_derivatives(
+    slots: Slots, x: Array, risks: Array, counts: Array, efron: bool
+) -> tuple[float, float]:
+    """The score and information of one column: over events, the sums of ``x`` less its mean among
+    those at risk, and of its variance there."""
+    first, last, event, is_start = slots
+    table, score, information = totals(slots, risks, counts), 0.0, 0.0
+    moments = np.zeros((len(table), 4))  # the changes in S_x and S_xx, then E_x and E_xx
+    for row in range(len(x)):
+        if first[row] < last[row]:
+            linear = counts[row] * risks[row] * x[row]
+            for power, term in enumerate((linear, linear * x[row])):
+                moments[last[row], power] += term
+                moments[last[row], 2 + power] += term * event[row]
+                if not is_start[first[row]]:
+                    moments[first[row], power] -= term
+            score += counts[row] * event[row] * x[row]
+    linear = square = 0.0
+    for slot in range(len(table) - 1, -1, -1):
+        linear = 0.0 if is_start[slot] else linear + moments[slot, 0]
+        square = 0.0 if is_start[slot] else square + moments[slot, 1]
+        at_risk, failing, events = table[slot, 0], table[slot, 1], table[slot, 2]
+        for j in range(int(np.ceil(events)) if efron else int(events > 0)):
+            fraction, weight = j / events, min(events - j, 1.0) if efron else events
+            inverse = 1 / (at_risk - fraction * failing)
+            mean = (linear - fraction * moments[slot, 2]) * inverse
+            score -= weight * mean
+            information += weight * ((square - fraction * moments[slot, 3]) * inverse - mean**2)
+    return score, information
+
+
+@compiled
 def column_totals(slots: Slots, X: Array, weighted: Array) -> Array:
     """(slots, columns): the total of ``weighted`` times ``X`` over the rows at risk."""
     first, last, _, is_start = slots
@@ -144,7 +175,7 @@ def column_totals(slots: Slots, X: Array, weighted: Array) -> Array:
     return table
 
 
-@_compiled
+@compiled
 def event_totals(slots: Slots, X: Array, weighted: Array, wanted: Array) -> Array:
     """For each of the rising slots ``wanted``, the total of ``weighted`` times ``X`` that fails."""
     table, place = np.zeros((len(wanted), X.shape[1])), 0
@@ -155,72 +186,3 @@ def event_totals(slots: Slots, X: Array, weighted: Array, wanted: Array) -> Arra
             for column in range(X.shape[1]):
                 table[place, column] += weighted[row] * X[row, column]
     return table
-
-
-@_compiled
-def _add(tree: Array, slot: int, weight: float) -> None:
-    """Add to one slot of a Fenwick tree."""
-    place = slot + 1
-    while place < len(tree):
-        tree[place] += weight
-        place += place & -place
-
-
-@_compiled
-def _up_to(tree: Array, slot: int) -> float:
-    """The total of a Fenwick tree's slots up to and including one."""
-    place, total = slot + 1, 0.0
-    while place > 0:
-        total += tree[place]
-        place &= place - 1
-    return total
-
-
-@_compiled
-def _end_of_ties(scores: Array, order: Array, start: int) -> int:
-    stop, score = start + 1, scores[order[start]]
-    while stop < len(order):
-        other = scores[order[stop]]
-        if other != score and not abs(other - score) < _TIE * abs(score):
-            break
-        stop += 1
-    return stop
-
-
-@_compiled
-def _meet(slots: Slots, tree: Array, row: int, as_event: bool) -> float:
-    """The weight in the tree that is comparable with a row."""
-    start, stop = slots.first[row], slots.last[row] - slots.event[row]
-    if as_event:
-        return _up_to(tree, slots.last[row]) if slots.event[row] else 0.0
-    if stop <= start:
-        return 0.0
-    return _up_to(tree, stop) - _up_to(tree, start)
-
-
-@_compiled
-def outranked(slots: Slots, scores: Array, order: Array, weights: Array, as_event: bool) -> Array:
-    """For each row, the weight of comparable rows that come before it in ``order``.
-
-    An event is comparable with the rows that are at risk in its slot and do not fail there. A row
-    is taken as the event of its pairs if ``as_event``, and otherwise as the survivor. Tied scores
-    count a half. It takes n log n time.
-    """
-    first, last, event, is_start = slots
-    tree, found = np.zeros(len(is_start) + 1), np.zeros(len(scores))
-    start = 0
-    while start < len(order):
-        stop = _end_of_ties(scores, order, start)
-        for row in order[start:stop]:
-            found[row] = _meet(slots, tree, row, as_event)
-        for row in order[start:stop]:
-            if as_event and first[row] < last[row] - event[row]:
-                _add(tree, first[row] + 1, weights[row])
-                _add(tree, last[row] - event[row] + 1, -weights[row])
-            elif not as_event and event[row]:
-                _add(tree, last[row], weights[row])
-        if stop - start > 1:
-            for row in order[start:stop]:
-                found[row] = (found[row] + _meet(slots, tree, row, as_event)) / 2
-        start = stop
-    return found

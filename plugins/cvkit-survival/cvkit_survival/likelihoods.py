@@ -50,13 +50,13 @@ def _slope(sets: RiskSets, x: Array, weights: Array) -> float:
     scale, x = np.ptp(x), x - x.mean()
     if not (weights @ sets.slots.event and 0 < scale < np.inf):
         return np.nan
-    column = x[:, None]
 
     def log_likelihood(slope: Array) -> float:
         return float(sets.log_likelihoods(slope * x[None], weights[None])[0])
 
     def derivatives(slope: Array) -> tuple[Array, Array]:
-        return sets.derivatives(column, slope * x, weights)
+        score, information = sets.slope_derivatives(x, slope[0], weights)
+        return np.array([score]), np.array([[information]])
 
     # Start at perfect calibration, unless the hazard ratios are too extreme to be believed.
     found = maximise(log_likelihood, derivatives, np.array([1.0 if scale < 20 else 0.0]))
@@ -78,7 +78,10 @@ def calibration_slope(y: Array, yhat: Array, weights: Array, folds: Array) -> fl
             "of an event, within a fold and stratum, and these do not. Use 'partial_likelihood'."
         )
     if np.isinf(slope):
-        note("The predictions order the events perfectly, so 'calibration_slope' has no limit.")
+        note(
+            "There is separation: the predictions order the events perfectly, so "
+            "'calibration_slope' is infinite. Use 'partial_likelihood', or fewer, larger folds."
+        )
     return slope
 
 
@@ -86,7 +89,7 @@ def slope_influence(y: Array, yhat: Array, weights: Array, folds: Array, value: 
     """Each row's score residual, over the information per row (Lin and Wei, 1989)."""
     sets = RiskSets.of(y, folds)
     x, weights = sets.sort(yhat - yhat.mean()), sets.sort(weights)
-    information = sets.derivatives(x[:, None], value * x, weights)[1][0, 0]
+    information = sets.slope_derivatives(x, value, weights)[1]
     return sets.unsort(sets.score_residuals(x, value * x, weights)) * (weights.sum() / information)
 
 

@@ -66,8 +66,10 @@ def _estimator(fit: StatsmodelsFit) -> Cox:
     if model.strata is not None:
         strata, labels = pd.factorize(model.strata)
     find = partial(_column_holding, fit.source, fit.rows)
-    found = find(model.strata)
-    columns = Columns(None, find(model.status), find(model.entry), found and (found,))
+    stratum = find(model.strata)
+    columns = Columns(
+        None, find(model.status), find(model.entry), None if stratum is None else (stratum,)
+    )
     response = SurvivalResponse.of(
         pd.Series(fit.y, name=fit.response),
         pd.Series(model.status, name=columns.event),
@@ -83,8 +85,11 @@ def _estimator(fit: StatsmodelsFit) -> Cox:
     cases = {"y": response.values[:, TIME], "table": response.values}
     if model.offset is not None:
         cases["offset"] = np.array(model.offset, dtype=float)
-    rules = response.take(slice(0))
-    return Cox(cases, rules=rules, strata_labels=None if labels is None else pd.Index(labels))
+    return Cox(
+        cases,
+        empty_response=response.take(slice(0)),
+        strata_labels=None if labels is None else pd.Index(labels),
+    )
 
 
 def _column_holding(frame: pd.DataFrame, rows: Array | None, values: Array | None) -> Any:

@@ -173,14 +173,15 @@ class SurvivalResponse(Response):
         columns = self.columns._replace(entry=entry, strata=fitted.columns.strata)
         lost = (fitted.has_strata and not columns.strata) or (fitted.has_entry and entry is None)
         if lost and self.matches(fitted, False):
-            return replace(self, values=fitted.values, **_rules(fitted))
+            return replace(self, values=fitted.values, **_conventions(fitted))
         if lost:
             raise ValueError(
                 "The function's fit has strata or entry times that are not columns of the data, "
                 "so held-out rows cannot be given theirs. Put them in columns, and name those in "
                 "the fit."
             )
-        return self.read(data, columns, efron=bool(fitted.values[0, EFRON]), **_rules(fitted))
+        efron = bool(fitted.values[0, EFRON])
+        return self.read(data, columns, efron=efron, **_conventions(fitted))
 
     def sources(self, kind: PredictionKind) -> tuple[PredictionKind, ...]:
         if kind == RISK or (kind == LOG_HAZARD and self.is_bare):
@@ -196,7 +197,7 @@ class SurvivalResponse(Response):
         return LOG_HAZARD, np.zeros(len(folds))
 
 
-def _rules(fitted: SurvivalResponse) -> dict[str, Any]:
+def _conventions(fitted: SurvivalResponse) -> dict[str, Any]:
     return {"at_risk_on_entry": fitted.at_risk_on_entry, "is_bare": False}
 
 
@@ -204,7 +205,7 @@ def _checksum(values: Array) -> str:
     return f"{zlib.crc32(values.tobytes()):08x}"
 
 
-def _title(values: Any, noun: str) -> str:
+def _subject(values: Any, noun: str) -> str:
     name = getattr(values, "name", None)
     return f"The {noun}" if name is None else f"The {noun} {name!r}"
 
@@ -213,18 +214,18 @@ def _times(values: Any, noun: str) -> Array:
     column = pd.Series(values, copy=False)
     if not is_numbers(column):
         raise ValueError(
-            f"{_title(values, noun)} is of type {column.dtype}, and not a number. Give it as a "
+            f"{_subject(values, noun)} is of type {column.dtype}, and not a number. Give it as a "
             "duration, such as a number of days."
         )
     times = as_floats(column)
     if missing := int((~np.isfinite(times)).sum()):
         raise ValueError(
-            f"{_title(values, noun)} is missing or infinite in {counted(missing, 'row')}, which "
+            f"{_subject(values, noun)} is missing or infinite in {counted(missing, 'row')}, which "
             "cannot be scored. Drop those rows, or censor them when they were last seen."
         )
     if times.min() < 0:
         raise ValueError(
-            f"{_title(values, noun)} is negative in {counted(int((times < 0).sum()), 'row')}, down "
+            f"{_subject(values, noun)} is negative in {counted(int((times < 0).sum()), 'row')}, down "
             f"to {times.min():g}. Count time from the start of follow-up, or drop those rows."
         )
     return times
@@ -234,12 +235,12 @@ def _events(values: Any) -> Array:
     column = pd.Series(values, copy=False)
     if missing := int(column.isna().sum()):
         raise ValueError(
-            f"{_title(values, 'event')} is missing in {counted(missing, 'row')}, which cannot be "
+            f"{_subject(values, 'event')} is missing in {counted(missing, 'row')}, which cannot be "
             "scored. Drop those rows."
         )
     if not set(found := column.unique().tolist()) <= {0, 1}:
         raise ValueError(
-            f"{_title(values, 'event')} has the values {listing(sorted(found, key=str))}, but "
+            f"{_subject(values, 'event')} has the values {listing(sorted(found, key=str))}, but "
             "cvkit scores one kind of event. Code that as 1 or True, and censoring as 0 or False. "
             "With competing risks, censoring the other kinds gives the cause-specific hazard."
         )

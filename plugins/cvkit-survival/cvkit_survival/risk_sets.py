@@ -12,7 +12,7 @@ from cvkit_survival.response import EFRON, ENTRY, EVENT, STRATUM, TIME
 _LOWEST_LOG_RISK = -300.0  # below the highest: the square of its reciprocal is still finite
 
 
-def relative(eta: Array) -> Array:
+def _less_largest(eta: Array) -> Array:
     """Linear predictors less their largest, so that no risk overflows."""
     shifted = eta - eta.max(axis=-1, keepdims=True)
     return np.maximum(shifted, _LOWEST_LOG_RISK, out=shifted)
@@ -93,7 +93,7 @@ class RiskSets:
 
     def log_likelihoods(self, eta: Array, counts: Array) -> Array:
         """The log partial likelihood of each row of ``eta``, (m, n), given counts, (..., m, n)."""
-        eta = relative(eta)
+        eta = _less_largest(eta)
         risks, of_events = np.exp(eta), eta * self.slots.event
         found = [
             np.vecdot(each, of_events)
@@ -104,12 +104,12 @@ class RiskSets:
 
     def residuals(self, eta: Array, counts: Array) -> Array:
         """Martingale residuals times counts, (m, n). Their product with a design is its score."""
-        risks = relative(eta)
+        risks = _less_largest(eta)
         kernels.to_residuals(self.slots, np.exp(risks, out=risks), counts, self.efron)
         return risks
 
     def _moments(self, X: Array, eta: Array, counts: Array) -> _Moments:
-        risks = np.exp(relative(eta))
+        risks = np.exp(_less_largest(eta))
         table = kernels.totals(self.slots, risks, counts)
         sums = kernels.reciprocals(table, self.efron)
         hazards = kernels.accumulated(self.slots, sums[:, 0], sums[:, 1])
@@ -131,6 +131,11 @@ class RiskSets:
             information += cross + cross.T - gram(failing, sums[tied, 4])
         return (counts * self.slots.event - expected) @ X, information
 
+    def slope_derivatives(self, x: Array, slope: float, counts: Array) -> tuple[float, float]:
+        """`derivatives` for one column, by a quicker kernel."""
+        risks = np.exp(_less_largest(slope * x))
+        return kernels.slope_derivatives(self.slots, x, risks, counts, self.efron)
+
     def score_residuals(self, x: Array, eta: Array, counts: Array) -> Array:
         """Each row's part in the score of one column: ``(x - m) dM``, summed over time."""
         risks, events, sums, hazards, at_risk = self._moments(x[:, None], eta, counts)
@@ -146,7 +151,7 @@ class RiskSets:
 
     def log_hazards(self, eta: Array, counts: Array, horizon: float) -> Array:
         """(m, strata): the log of Breslow's cumulative hazard at the horizon, where eta is 0."""
-        starts, risks = np.flatnonzero(self.slots.is_start), np.exp(relative(eta))
+        starts, risks = np.flatnonzero(self.slots.is_start), np.exp(_less_largest(eta))
         found, is_due = np.empty((len(eta), len(starts))), self.times <= horizon
         for split, weights in enumerate(counts):
             at_risk, _, events = kernels.totals(self.slots, risks[split], weights).T

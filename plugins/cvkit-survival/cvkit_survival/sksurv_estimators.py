@@ -1,18 +1,21 @@
 """scikit-survival's estimators, alone or at the end of a pipeline or a search."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 from sksurv.base import SurvivalAnalysisMixin
 
-from cvkit import note
-from cvkit.kit import Kind, blocks, counted, listing
+from cvkit import UnsupportedModelError, note
+from cvkit.kit import Array, Kind, blocks, counted, listing
 from cvkit_survival.fitters import Library, Recipe
 from cvkit_survival.kinds import EVENT_BY, LOG_HAZARD, RISK
 from cvkit_survival.response import EVENT, TIME, Columns
@@ -33,13 +36,33 @@ def _last_step(estimator: Any) -> Any:
     return estimator
 
 
+@contextmanager
+def _copies_together(estimator: Any, positions: Array) -> Iterator[None]:
+    """While it is fitted, have a search split the distinct rows, with each copy beside its row."""
+    search = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    rows, distinct = np.unique(positions, return_inverse=True)
+    if len(rows) == len(positions) or not hasattr(search, "cv"):
+        yield
+        return
+    given = search.cv
+    search.cv = [
+        (np.flatnonzero(np.isin(distinct, train)), np.flatnonzero(np.isin(distinct, test)))
+        for train, test in check_cv(given).split(rows)
+    ]
+    yield
+    search.cv = given
+
+
 def is_survival_estimator(model: Any) -> bool:
     return isinstance(_last_step(model), SurvivalAnalysisMixin)
 
 
 @dataclass(frozen=True, eq=False)
 class ScikitSurvival(Library):
+    """``seed`` takes the place of each ``random_state`` that is None."""
+
     model: Any
+    seed: int = 0
 
     @property
     def name(self) -> str:
@@ -90,8 +113,9 @@ class ScikitSurvival(Library):
         table = recipe.response.values[data.index]
         y = np.empty(len(data), dtype=[("event", bool), ("time", float)])
         y["event"], y["time"] = table[:, EVENT], table[:, TIME]
-        estimator = clone(self.model).set_params(**dict.fromkeys(self._unseeded, 0))
-        return estimator.fit(recipe.inputs(data), y)
+        estimator = clone(self.model).set_params(**dict.fromkeys(self._unseeded, self.seed))
+        with _copies_together(estimator, data.index.to_numpy()):
+            return estimator.fit(recipe.inputs(data), y)
 
     @property
     def _unseeded(self) -> list[str]:
@@ -99,14 +123,25 @@ class ScikitSurvival(Library):
         settings = self.model.get_params()
         return [n for n, value in settings.items() if n.endswith("random_state") and value is None]
 
+    def reseeded(self) -> Library | None:
+        return replace(self, seed=self.seed + 1) if self._unseeded else None
+
     def not_reproduced(self) -> None:
-        if not self._unseeded:
-            note(
-                f"Fitting {self.name} again to the data does not give the fit that you passed, so "
-                "that was fitted to other rows, or with weights. To pass weights, give a function "
-                "of the training rows.",
-                warn=True,
-            )
+        note(
+            f"Fitting {self.name} again to the data does not give the fit that you passed, so that "
+            "was fitted to other rows, or with weights. The result describes the new fit. To pass "
+            "weights, give a function of the training rows.",
+            warn=True,
+        )
+
+    def check_refittable(self) -> None:
+        for name, value in self.model.get_params().items():
+            if type(value).__name__ == "FrozenEstimator" or (name.endswith("prefit") and value):
+                raise UnsupportedModelError(
+                    f"The part {name!r} of {self.name} keeps what it has already learned, so no "
+                    "row would be held out from it. Pass the unfitted estimator in its place, or "
+                    "a function of the training rows."
+                )
 
     def _readable(self, fitted: Any, X: pd.DataFrame) -> Any:
         if hasattr(fitted, "feature_names_in_") or not hasattr(fitted, "n_features_in_"):
@@ -119,7 +154,7 @@ class ScikitSurvival(Library):
             )
         return X.to_numpy()
 
-    def check_knows(self, features: list[Any]) -> None:
+    def check_named_columns(self, features: list[Any]) -> None:
         if len(features) > 1 and not hasattr(self.model, "feature_names_in_"):
             raise ValueError(
                 f"{self.name} does not know its columns by name, so there is no telling which of "

@@ -15,6 +15,7 @@ from cvkit_survival import at_horizon
 pytest.importorskip("sksurv")
 
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -116,3 +117,34 @@ def test_misuse_is_named():
         cvkit.validate(forest, D, response=RESPONSE)
     with pytest.warns(cvkit.CVWarning, match="other rows"):
         cvkit.cv(fitted(forest, D[:50]), D, **OPTIONS)
+
+
+def test_a_search_never_tests_a_copy_of_a_training_row():
+    overlaps = []
+
+    class Watched(CoxPHSurvivalAnalysis):
+        def fit(self, X, y):
+            self.trained_ = set(X["row"])
+            return super().fit(X, y)
+
+        def score(self, X, y):
+            overlaps.append(len(self.trained_ & set(X["row"])))
+            return super().score(X, y)
+
+    search, d = GridSearchCV(Watched(), {"alpha": [1]}, cv=2), D.assign(row=np.arange(len(D)))
+    cvkit.cv(search, d, response=RESPONSE, folds=cvkit.Bootstrap(2), seed=1)
+    assert overlaps == [0] * 6
+
+
+def test_a_frozen_step_is_refused():
+    frozen = FrozenEstimator(StandardScaler().fit(D[FEATURES]))
+    with pytest.raises(cvkit.UnsupportedModelError, match="already learned"):
+        cvkit.cv(make_pipeline(frozen, CoxPHSurvivalAnalysis()), D, **OPTIONS)
+
+
+def test_lost_weights_get_a_warning_though_the_seed_was_left_to_chance():
+    y, boosting = Surv.from_dataframe("status", "time", D), GradientBoostingSurvivalAnalysis
+    weighted = boosting(n_estimators=5, max_depth=1).fit(D[FEATURES], y, (D.age / 60) ** 8)
+    with pytest.warns(cvkit.CVWarning, match="or with weights"):
+        cvkit.cv(weighted, D, **OPTIONS)
+    assert not cvkit.cv(fitted(RandomSurvivalForest(5), D), D, **OPTIONS).notes
