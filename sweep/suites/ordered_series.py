@@ -27,4 +27,6 @@ def trial_leave_few_out(rng: Generator) -> None:
             model = OrderedModel(y[~held], X[~held], distr=distr)
             refit = model.fit(fit.params, method="newton", disp=0)
         require(refit.mle_retvals["converged"] and np.isfinite(refit.params).all())
-        assert_allclose(result.probabilities[held], refit.predict(X[held]), rtol=0, atol=1e-6)
+        assert_allclose(
+            np.asarray(result.probabilities)[held], refit.predict(X[held]), rtol=0, atol=1e-6
+        )

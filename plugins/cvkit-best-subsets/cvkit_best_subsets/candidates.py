@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import cvkit
-from cvkit.kit import Array, factors_of
+from cvkit.kit import Array, factors_of, listing
 
 
 class Candidates(NamedTuple):
@@ -82,8 +82,6 @@ def _term(name: str, design: cvkit.Design, columns: Sequence[str] = ()) -> cvkit
             return term
     known = list(dict.fromkeys([*(term.name for term in design.terms), *columns]))
     close = difflib.get_close_matches(name, known, n=1)
-    shown = ", ".join(known[:12]) + ", ..." * (len(known) > 12)
-    raise ValueError(
-        f"keep names {name!r}, which is not a {'column or ' * bool(columns)}term of the model. "
-        + (f"Did you mean {close[0]!r}?" if close else f"Choose from {shown}.")
-    )
+    advice = f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 12)}."
+    noun = "column or term" if columns else "term"
+    raise ValueError(f"keep names {name!r}, which is not a {noun} of the model. {advice}")

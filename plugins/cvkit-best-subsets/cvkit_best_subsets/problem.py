@@ -10,7 +10,7 @@ from cvkit.kit import Array
 from cvkit_best_subsets.candidates import Candidates
 from cvkit_best_subsets.limits import check_effort
 from cvkit_best_subsets.penalties import Criteria
-from cvkit_best_subsets.reduction import TOLERANCE, beyond, compress, distinct, span
+from cvkit_best_subsets.reduction import TOLERANCE, compress, distinct, residualised, span
 
 # A residual sum of squares below this fraction of the total is rounding error: the fit is exact.
 _EXACT = 1e-20
@@ -30,7 +30,7 @@ class Problem:
 
     def __init__(self, name: str, design: cvkit.Design, candidates: Candidates, by: str) -> None:
         self.name, self.candidates, self.by = name, candidates, by
-        matrix, unit, regular = compress(design)
+        matrix, unit, well_conditioned = compress(design)
         self.unit = unit**2
         intercept = design.intercept is not None
         tss = max(float(matrix[:, -1] @ matrix[:, -1]), _EXACT)
@@ -38,7 +38,7 @@ class Problem:
         self.fixed_rank = int(intercept)
         if candidates.kept:
             basis = span(matrix[:, self._columns(sorted(candidates.kept))])[0]
-            matrix = beyond(matrix, basis)
+            matrix = residualised(matrix, basis)
             self.fixed_rank += basis.shape[1]
         self.free = [i for i in range(len(candidates.names)) if i not in candidates.kept]
         if by == "term":
@@ -46,16 +46,16 @@ class Problem:
             self.widths = np.array([part.shape[1] for part in parts], np.int64)
             self.matrix = np.hstack([*parts, matrix[:, -1:]])
         else:
-            if not regular:
+            if not well_conditioned:
                 self.free = [self.free[i] for i in distinct(matrix[:, self._columns(self.free)])]
             self.widths = np.ones(len(self.free), np.int64)
             self.matrix = matrix[:, [*self._columns(self.free), -1]]
 
-        if regular:
+        if well_conditioned:
             self.rank, residuals = self.matrix.shape[1] - 1, matrix[-1:, -1]
         else:
             basis = span(self.matrix[:, :-1])[0]
-            self.rank, residuals = basis.shape[1], beyond(self.matrix[:, -1], basis)
+            self.rank, residuals = basis.shape[1], residualised(self.matrix[:, -1], basis)
         n = len(design.response) if design.weights is None else np.count_nonzero(design.weights)
         residual_df = n - self.fixed_rank - self.rank
         self.saturated = residual_df < 1
@@ -109,7 +109,7 @@ class Problem:
         columns = matrix.take(self.candidates.columns[candidate], axis=1)
         needs = self.candidates.needs[candidate]
         if needs:
-            columns = beyond(columns, span(matrix[:, self._columns(needs)])[0])
+            columns = residualised(columns, span(matrix[:, self._columns(needs)])[0])
         if columns.shape[1] == 1:
             return columns
         basis, singular = span(columns)

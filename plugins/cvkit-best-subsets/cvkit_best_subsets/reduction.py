@@ -47,7 +47,7 @@ def compress(design: cvkit.Design) -> tuple[Array, float, bool]:
         triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
     if design.intercept is not None:
         constant = triangle[:, [design.intercept]]
-        triangle = beyond(triangle, constant / np.linalg.norm(constant))
+        triangle = residualised(triangle, constant / np.linalg.norm(constant))
     scales = np.maximum(np.linalg.norm(triangle, axis=0), least)
     return triangle / scales, scales[-1], False
 
@@ -58,7 +58,7 @@ def span(columns: Array) -> tuple[Array, Array]:
     return basis[:, singular > TOLERANCE], singular[singular > TOLERANCE]
 
 
-def beyond(columns: Array, basis: Array) -> Array:
+def residualised(columns: Array, basis: Array) -> Array:
     """What an orthonormal basis leaves unexplained of each column."""
     return columns - basis @ (basis.T @ columns)
 
@@ -66,19 +66,19 @@ def beyond(columns: Array, basis: Array) -> Array:
 def distinct(columns: Array) -> Array:
     """The positions of the columns that are neither zero nor a multiple of an earlier one."""
     lengths = np.linalg.norm(columns, axis=0)
-    alive = lengths > TOLERANCE
-    directions = columns / np.where(alive, lengths, 1)
+    is_distinct = lengths > TOLERANCE
+    directions = columns / np.where(is_distinct, lengths, 1)
     # Multiples have the same projection on any line, so sorting by it brings them together.
     projections = abs(np.cos(np.arange(len(columns)) ** 2) @ directions)
     order = np.argsort(projections)
     for group in np.split(order, np.flatnonzero(np.diff(projections[order]) > 1e-7) + 1):
-        group = np.sort(group[alive[group]])
+        group = np.sort(group[is_distinct[group]])
         while len(group) > 1:
             first, group = group[:1], group[1:]
-            rest = beyond(directions[:, group], directions[:, first])
-            alive[group] = np.linalg.norm(rest, axis=0) > TOLERANCE
-            group = group[alive[group]]
-    return np.flatnonzero(alive)
+            rest = residualised(directions[:, group], directions[:, first])
+            is_distinct[group] = np.linalg.norm(rest, axis=0) > TOLERANCE
+            group = group[is_distinct[group]]
+    return np.flatnonzero(is_distinct)
 
 
 def _finite(values: Array) -> Array:

@@ -142,12 +142,12 @@ def _minimise(
             if change != 0:
                 for j in range(size):
                     score[j] -= change * gram[i, j]
-        worst, entering, strongest = 0.0, -1, tolerance
+        worst, entering, to_beat = 0.0, -1, tolerance
         for j in range(size):
             violation = _violation(score[j], b[j], l1[j], l2[j])
             worst = max(worst, violation)
-            if signs[j] == 0 and violation > strongest:
-                entering, strongest = j, violation + _TIE * abs(score[j])
+            if signs[j] == 0 and violation > to_beat:
+                entering, to_beat = j, violation + _TIE * abs(score[j])
         if worst <= tolerance or refinements > _MOST_REFINEMENTS:
             break
         refinements = refinements + 1 if entering < 0 else 0

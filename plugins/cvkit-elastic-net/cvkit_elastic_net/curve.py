@@ -48,91 +48,100 @@ class Curve(NamedTuple):
         return None if np.isnan(margin) else self.criterion.within(margin, self._defined)[0]
 
 
+class SplitPaths(NamedTuple):
+    """The paths of some splits, which can be scored once."""
+
+    training: cvkit.Training
+    problem: Problem
+    folds: cvkit.Folds
+    fits: Iterable[SplitFit]
+    penalty_count: int
+
+    def squared_error_curve(self) -> Curve:
+        """The curve for all penalties at once, keeping no predictions.
+
+        Its standard error is that of independent, unweighted rows that are each tested once.
+        """
+        training, folds = self.training, self.folds
+        weights = np.ones(folds.n) if training.weights is None else training.weights
+        total, centre = 0.0, None
+        sums, squares = np.zeros((2, self.penalty_count))
+        for test, fit in zip(folds, self.fits, strict=True):
+            test = test[weights[test] > 0]
+            for block in blocks(len(test), self.penalty_count):
+                rows = test[block]
+                losses = self._means(fit, rows)
+                losses -= self.problem.y[rows]
+                losses *= losses
+                if centre is None:  # deviations from a first mean keep the digits of the variance
+                    centre = np.nan_to_num(losses.mean(axis=1), posinf=0)
+                losses -= centre[:, None]
+                total += weights[rows].sum()
+                sums += losses @ weights[rows]
+                squares += np.vecdot(losses, losses)
+        assert centre is not None
+        shifts = sums / total
+        errors = np.sqrt(np.maximum(squares / total - shifts**2, 0) / (total - 1))
+        return Curve(training.criterion, centre + shifts, errors.item)
+
+    def scored_curve(self) -> Curve:
+        """The curve of any criterion, from `Training.score` at each penalty."""
+        criterion = self.training.criterion
+        kind = cvkit.PredictionKind.of(
+            "mean" if criterion.kind in _FROM_THE_MEAN else criterion.kind
+        )
+        scores: dict[int, cvkit.InnerScore] = {}
+        values = np.full(self.penalty_count, np.nan)
+        for place, predictions in enumerate(self._predictions(kind)):
+            try:
+                scores[place] = self.training.score(predictions, self.folds, kind)
+            except ValueError:  # as for a calibration slope when every prediction is the same
+                if place == self.penalty_count - 1 and not scores:
+                    raise
+            else:
+                values[place] = scores[place].value
+
+        @cache
+        def se(place: int) -> float:
+            error = scores[place].se if place in scores else None
+            return np.nan if error is None else error
+
+        return Curve(criterion, values, se)
+
+    def _predictions(self, kind: cvkit.PredictionKind) -> Array:
+        """(penalties, test rows of each split in turn, ...)."""
+        folds = self.folds
+        predictions = np.empty((self.penalty_count, len(folds.rows), *map(int, kind.shape)))
+        # The model's own estimator knows the trials and the dispersion, which a design lacks.
+        estimator = None if kind == "mean" else matrix_fit(self.training).estimator
+        for split, fit in enumerate(self.fits):
+            test, entries = folds.test(split), slice(*folds.bounds[split : split + 2])
+            if estimator is None:
+                predictions[:, entries] = self._means(fit, test)
+                continue
+            # A training set matters to the distribution only through a free dispersion.
+            train = folds.train(split) if self.problem.is_least_squares else test
+            trained, tested = estimator.take(train), estimator.take(test)
+            X_train, X_test = take_rows(fit.X, train), take_rows(fit.X, test)
+            for own, coefficients in zip(predictions, fit.path, strict=True):
+                used = coefficients != 0
+                estimate = trained.completed(X_train[:, used], Estimate(coefficients[used]))
+                own[entries] = tested.predict(X_test[:, used], estimate, kind, Effects())
+        return predictions
+
+    def _means(self, fit: SplitFit, rows: Array) -> Array:
+        """(penalties, rows)."""
+        eta = fit.path @ take_rows(fit.X, rows).T
+        if self.problem.offset is not None:
+            eta += self.problem.offset[rows]
+        return self.problem.family.mean(eta)
+
+
 def is_squared_error(training: cvkit.Training) -> bool:
     """Whether the criterion is the mean squared error of the design's own response."""
     criterion = training.criterion
     plain = criterion.kind == "mean" and criterion.finish is None and criterion.combine is None
     return plain and criterion.loss is cvkit.squared_error and not training.edited
-
-
-def squared_error_curve(
-    training: cvkit.Training,
-    problem: Problem,
-    folds: cvkit.Folds,
-    fits: Iterable[SplitFit],
-    count: int,
-) -> Curve:
-    """The curve for all ``count`` penalties at once, keeping no predictions.
-
-    Its standard error is that of independent, unweighted rows that are each tested once.
-    """
-    weights = np.ones(folds.n) if training.weights is None else training.weights
-    total, centre = 0.0, None
-    sums, squares = np.zeros((2, count))
-    for test, (X, path) in zip(folds, fits, strict=True):
-        test = test[weights[test] > 0]
-        for block in blocks(len(test), len(path), 2**16):
-            rows = test[block]
-            losses = _means(problem, X, path, rows)
-            losses -= problem.y[rows]
-            losses *= losses
-            # Deviations from a first mean keep the digits of the variance.
-            centre = np.nan_to_num(losses.mean(axis=1), posinf=0) if centre is None else centre
-            losses -= centre[:, None]
-            total += weights[rows].sum()
-            sums += losses @ weights[rows]
-            squares += np.vecdot(losses, losses)
-    assert centre is not None
-    shifts = sums / total
-    errors = np.sqrt(np.maximum(squares / total - shifts**2, 0) / (total - 1))
-    return Curve(training.criterion, centre + shifts, errors.item)
-
-
-def scored_curve(
-    training: cvkit.Training,
-    problem: Problem,
-    folds: cvkit.Folds,
-    fits: Iterable[SplitFit],
-    count: int,
-) -> Curve:
-    """The curve of any criterion, from `Training.score` at each of ``count`` penalties."""
-    criterion = training.criterion
-    kind = cvkit.PredictionKind.of("mean" if criterion.kind in _FROM_THE_MEAN else criterion.kind)
-    predictions = np.empty((count, len(folds.rows), *map(int, kind.shape)))
-    if kind != "mean":
-        # The model's own estimator knows the trials and the dispersion, which a design lacks.
-        estimator = matrix_fit(training).estimator
-    for split, (X, path) in enumerate(fits):
-        test, entries = folds.test(split), slice(*folds.bounds[split : split + 2])
-        if kind == "mean":
-            predictions[:, entries] = _means(problem, X, path, test)
-            continue
-        # A training set matters to the distribution only through a free dispersion.
-        train = folds.train(split) if problem.is_least_squares else test
-        trained, tested = estimator.take(train), estimator.take(test)
-        X_train, X_test = take_rows(X, train), take_rows(X, test)
-        for place, coefficients in enumerate(path):
-            used = coefficients != 0
-            estimate = trained.completed(X_train[:, used], Estimate(coefficients[used]))
-            predictions[place, entries] = tested.predict(X_test[:, used], estimate, kind, Effects())
-
-    scores: dict[int, cvkit.InnerScore] = {}
-    values = np.full(count, np.nan)
-    for place in range(count):
-        try:
-            scores[place] = training.score(predictions[place], folds, kind)
-        except ValueError:  # as for a calibration slope when every prediction is the same
-            if place == count - 1 and not scores:
-                raise
-        else:
-            values[place] = scores[place].value
-
-    @cache
-    def se(place: int) -> float:
-        error = scores[place].se if place in scores else None
-        return np.nan if error is None else error
-
-    return Curve(criterion, values, se)
 
 
 def matrix_fit(training: cvkit.Training) -> MatrixFit:
@@ -146,11 +155,3 @@ def matrix_fit(training: cvkit.Training) -> MatrixFit:
             "again nor read its distribution. Use fixed columns and a criterion such as 'mse'."
         )
     return fit
-
-
-def _means(problem: Problem, X: Array, path: Array, rows: Array) -> Array:
-    """(penalties, rows)."""
-    eta = path @ take_rows(X, rows).T
-    if problem.offset is not None:
-        eta += problem.offset[rows]
-    return problem.family.mean(eta)

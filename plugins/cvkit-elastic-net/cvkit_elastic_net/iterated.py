@@ -13,7 +13,7 @@ from cvkit_elastic_net.problem import ONLY_FREE_COLUMNS, NullModel, Penalties, P
 
 # A training set's variance that is below this share of its squared distance from the mean of all
 # rows has lost too many digits.
-_FAINT = 1e-6
+_CANCELLATION = 1e-6
 _MOST_FITS, _MOST_CELLS = 12, 10**7  # of one batch; the cells are 80 MB
 
 
@@ -33,10 +33,10 @@ class Iterated:
             fits = Fits(self._centred, weights, self._inverse_scales(weights)[0])
             fits.solve(ONLY_FREE_COLUMNS.l1[0], 0.0)
             curvature = fits.curvatures(0).sum()
-        steepest = abs(fits.scores[0] * self._problem.penalised).max(initial=0)
+        largest_score = abs(fits.scores[0] * self._problem.penalised).max(initial=0)
         # Allow for what the iteration leaves over, so that no slope enters at the first penalty.
         margin = 1e-7 * fits.spreads[0]
-        return NullModel(steepest + margin if steepest > margin else 0.0, curvature)
+        return NullModel(largest_score + margin if largest_score > margin else 0.0, curvature)
 
     def paths(self, penalties: Penalties, folds: cvkit.Folds | None = None) -> Iterator[Array]:
         rows, width = self._problem.X.shape
@@ -69,8 +69,7 @@ class Iterated:
                 fits.solve(l1, l2)
                 np.multiply(fits.coefficients, inverse_scales, out=paths[:, place])
         for path in paths:
-            level = 0.0 if problem.intercept is None else path[:, problem.intercept].copy()
-            yield problem.with_intercept(path, problem.means, level)
+            yield problem.uncentred(path, problem.means)
 
     def _inverse_scales(self, weights: Array) -> tuple[Array, Array]:
         """What standardises the columns under each weighting, and whether it kept its digits."""
@@ -82,11 +81,11 @@ class Iterated:
             squares += weights[:, block] @ np.square(deviations, out=deviations)
         variances = squares - shifts**2
         inverse_scales = problem.inverse_scales(problem.means + shifts, variances)
-        faint, precise = variances < _FAINT * shifts**2, np.isfinite(weights[:, 0])
-        for fit in np.flatnonzero(faint.any(axis=1)):
-            values = problem.X[:, faint[fit]][weights[fit] > 0]
+        cancelled, precise = variances < _CANCELLATION * shifts**2, np.isfinite(weights[:, 0])
+        for fit in np.flatnonzero(cancelled.any(axis=1)):
+            values = problem.X[:, cancelled[fit]][weights[fit] > 0]
             precise[fit] = (np.ptp(values, axis=0) <= 1e-13 * abs(values[0])).all()
-            inverse_scales[fit, faint[fit]] = 0
+            inverse_scales[fit, cancelled[fit]] = 0
         if problem.intercept is not None:
             inverse_scales[:, problem.intercept] = 1
         return inverse_scales, precise

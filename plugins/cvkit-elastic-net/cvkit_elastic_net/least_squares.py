@@ -8,12 +8,12 @@ import numpy as np
 import cvkit
 from cvkit.kit import Array, Rows, blocks, take_rows
 from cvkit_elastic_net.active_set import quadratic_path
-from cvkit_elastic_net.problem import ONLY_FREE_COLUMNS, NullModel, Penalties, Problem, uncertified
+from cvkit_elastic_net.problem import ONLY_FREE_COLUMNS, NullModel, Penalties, Problem, not_optimal
 
 # Violations, as shares of the response's SD: what the solver aims for, and what it must reach.
-_AIM, _CERTIFIED = 1e-12, 1e-8
+_TOLERANCE, _LARGEST_VIOLATION = 1e-12, 1e-8
 # A difference of sums of squares that is below this share of the total has lost too many digits.
-_FAINT = 1e-4
+_CANCELLATION = 1e-4
 
 
 class Quadratic(NamedTuple):
@@ -47,8 +47,8 @@ class LeastSquares:
     def null_model(self) -> NullModel:
         whole = self._whole
         scores = whole.linear - whole.gram @ self._solve(whole, ONLY_FREE_COLUMNS)[0]
-        steepest = abs(scores * self._problem.penalised).max(initial=0)
-        return NullModel(steepest if steepest > _AIM * whole.spread else 0.0, 1.0)
+        largest_score = abs(scores * self._problem.penalised).max(initial=0)
+        return NullModel(largest_score if largest_score > _TOLERANCE * whole.spread else 0.0, 1.0)
 
     def paths(self, penalties: Penalties, folds: cvkit.Folds | None = None) -> Iterator[Array]:
         yield self._path(self._whole, penalties)
@@ -75,11 +75,11 @@ class LeastSquares:
             test, left = folds.test(split), self._total.copy()
             for block in self._blocks(len(test)):
                 left -= self._products(test[block])
-            if left[-1, -1] > _FAINT * self._total[-1, -1]:
+            if left[-1, -1] > _CANCELLATION * self._total[-1, -1]:
                 squares = left.diagonal()[:-1] - left[-1, :-1] ** 2 / left[-1, -1]
-                faint = squares < _FAINT * self._total.diagonal()[:-1]
+                cancelled = squares < _CANCELLATION * self._total.diagonal()[:-1]
                 varies = self._whole.inverse_scales > 0
-                if not faint[-1] and not (faint[:-1] & varies).any():
+                if not cancelled[-1] and not (cancelled[:-1] & varies).any():
                     return self._quadratic(left)
         return LeastSquares(self._problem.on_rows(folds.train(split)))._whole
 
@@ -98,14 +98,18 @@ class LeastSquares:
     def _solve(self, quadratic: Quadratic, penalties: Penalties) -> Array:
         gram, linear, _, _, spread = quadratic
         path, violations = quadratic_path(
-            np.ascontiguousarray(gram), linear, self._problem.penalised, *penalties, _AIM * spread
+            np.ascontiguousarray(gram),
+            linear,
+            self._problem.penalised,
+            *penalties,
+            _TOLERANCE * spread,
         )
         # Without an intercept the columns are not centred, and rounding grows with their length.
-        if violations.max() > _CERTIFIED * spread * np.sqrt(gram.diagonal().max(initial=1)):
+        if violations.max() > _LARGEST_VIOLATION * spread * np.sqrt(gram.diagonal().max(initial=1)):
             worst = violations.argmax()
-            raise uncertified(penalties.l1[worst], penalties.l2[worst], violations[worst])
+            raise not_optimal(penalties.l1[worst], penalties.l2[worst], violations[worst])
         return path
 
     def _path(self, quadratic: Quadratic, penalties: Penalties) -> Array:
         path = self._solve(quadratic, penalties) * quadratic.inverse_scales
-        return self._problem.with_intercept(path, quadratic.means[:-1], quadratic.means[-1])
+        return self._problem.uncentred(path, quadratic.means[:-1], quadratic.means[-1])

@@ -4,7 +4,7 @@ import numpy as np
 
 from cvkit.kit import Array, blocks, gram
 from cvkit_elastic_net.active_set import largest_violations, newton_steps
-from cvkit_elastic_net.problem import Problem, uncertified
+from cvkit_elastic_net.problem import Problem, not_optimal
 
 # A solution's violation must be below the first share of the response's SD. Under a light
 # penalty it must also be below the second share of that, as far as rounding, the third, allows.
@@ -109,7 +109,7 @@ class Fits:
                 self._update_hessian(fit)
                 renewed[fit] = True
         else:
-            raise uncertified(l1, l2, violations.max())
+            raise not_optimal(l1, l2, violations.max())
         if predicted is not None and not self._problem.is_least_squares:
             self._drift = np.where(renewed[:, None], 0, b - predicted)
 
@@ -150,8 +150,8 @@ class Fits:
         size = min(width, count + max(count // 2, _SPARE_COLUMNS))
         columns = np.arange(width)
         if size < width:
-            urgency = np.where(needed, np.inf, abs(self.scores[fit]))
-            columns = np.sort(np.argpartition(-urgency, size - 1)[:size])
+            priority = np.where(needed, np.inf, abs(self.scores[fit]))
+            columns = np.sort(np.argpartition(-priority, size - 1)[:size])
             X = X[:, columns]
         if size > (room := self._hessians.shape[1]):
             larger = np.empty((2, len(self._every), *[min(width, size + size // 4)] * 2))

@@ -44,7 +44,7 @@ class Problem:
         penalised[_free_columns(design, keep)] = 0
         weights = np.ones(len(design.response)) if design.weights is None else design.weights
         return cls(
-            _by_rows(design.matrix),
+            _row_major(design.matrix),
             design.response,
             weights,
             design.offset,
@@ -98,11 +98,12 @@ class Problem:
         varies = variances > (_ROUNDING * means) ** 2
         return varies / np.sqrt(np.where(varies & self.standardise, variances, 1))
 
-    def with_intercept(self, path: Array, means: Array, level: Array | float) -> Array:
-        """Set the intercepts so that the linear predictor at ``means`` is ``level``."""
+    def uncentred(self, path: Array, means: Array, response_mean: float = 0.0) -> Array:
+        """Move the intercepts, in place, from columns and a response that were centred."""
         if (column := self.intercept) is not None:
+            at_means = path[:, column] + response_mean
             path[:, column] = 0
-            path[:, column] = (level - path @ means) / self.X[0, column]
+            path[:, column] = (at_means - path @ means) / self.X[0, column]
         return path
 
 
@@ -120,11 +121,11 @@ class NullModel(NamedTuple):
     """The fit of the free columns alone, from which the range of penalties follows.
 
     Attributes:
-        steepest: The largest absolute score of a standardised, penalised column.
+        largest_score: The largest absolute score of a standardised, penalised column.
         curvature: The mean second derivative of half the unit deviance.
     """
 
-    steepest: float
+    largest_score: float
     curvature: float
 
 
@@ -138,7 +139,7 @@ class Solver(Protocol):
         """The path of all rows, and then that of each split's training rows."""
 
 
-def uncertified(l1: float, l2: float, violation: float) -> ValueError:
+def not_optimal(l1: float, l2: float, violation: float) -> ValueError:
     """The error for a solution that does not meet its optimality conditions."""
     model = (
         "of the unpenalised columns" if l1 == ONLY_FREE_COLUMNS.l1[0] else f"at penalty {l1 + l2:g}"
@@ -150,7 +151,7 @@ def uncertified(l1: float, l2: float, violation: float) -> ValueError:
     )
 
 
-def _by_rows(X: Array) -> Array:
+def _row_major(X: Array) -> Array:
     """The matrix with each row's entries together, so that a fold's rows are quick to gather."""
     if X.flags.c_contiguous:
         return X

@@ -1,4 +1,4 @@
-"""Choosing a solver, and the penalties to give it."""
+"""Choosing a solver. Wide ridge is turned into a narrow problem, and chooses again."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,24 +23,6 @@ def solver_for(problem: Problem, l1_ratio: float) -> Solver:
     if problem.is_least_squares and problem.X.shape[1] <= most:
         return LeastSquares(problem)
     return Iterated(problem)
-
-
-def penalty_grid(problem: Problem, null: NullModel, l1_ratio: float, count: int) -> Array:
-    """Penalties that fall evenly on a log scale, from the null model to almost no shrinkage.
-
-    The lasso part is measured against the scores, which have the response's units. The ridge
-    part is measured against the curvature. The grid ends where both parts are light.
-    """
-    light = 1e-2 if problem.is_wide else 1e-4
-    if l1_ratio == 0 or null.steepest == 0:
-        # No eigenvalue exceeds the Hessian's trace, so this shrinks every slope a hundredfold.
-        largest = 100 * null.curvature * max(problem.penalised.sum(), 1)
-    else:
-        largest = null.steepest / l1_ratio
-    smallest = light * largest
-    if l1_ratio < 1:
-        smallest = min(smallest, light * null.curvature / (1 - l1_ratio))
-    return np.geomspace(largest, smallest, count)
 
 
 class WideRidge:
@@ -87,5 +69,4 @@ def _rotated_path(problem: Problem, penalties: Penalties) -> Array:
     solved = next(solver_for(rotated, 0.0).paths(penalties))
     path = (solved[:, len(free) :] / singular) @ U.T @ Z
     path[:, free] = solved[:, : len(free)]
-    level = 0.0 if problem.intercept is None else path[:, problem.intercept].copy()
-    return problem.with_intercept(path * inverse_scales, problem.means, level)
+    return problem.uncentred(path * inverse_scales, problem.means)

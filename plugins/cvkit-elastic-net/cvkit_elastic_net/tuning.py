@@ -8,16 +8,9 @@ import numpy as np
 
 import cvkit
 from cvkit.kit import Array
-from cvkit_elastic_net.curve import (
-    Curve,
-    SplitFit,
-    is_squared_error,
-    matrix_fit,
-    scored_curve,
-    squared_error_curve,
-)
-from cvkit_elastic_net.problem import Penalties, Problem
-from cvkit_elastic_net.solvers import penalty_grid, solver_for
+from cvkit_elastic_net.curve import Curve, SplitFit, SplitPaths, is_squared_error, matrix_fit
+from cvkit_elastic_net.problem import NullModel, Penalties, Problem
+from cvkit_elastic_net.solvers import solver_for
 
 
 class Tuned(NamedTuple):
@@ -47,7 +40,7 @@ class Tuner:
         self._solver = solver_for(self.problem, l1_ratio)
         if isinstance(penalties, int):
             null = self._solver.null_model()
-            self.values = penalty_grid(self.problem, null, l1_ratio, penalties)
+            self.values = _penalty_grid(self.problem, null, l1_ratio, penalties)
         else:
             self.values = np.array(penalties)
         self._penalties = Penalties(self.values * l1_ratio, self.values * (1 - l1_ratio))
@@ -72,10 +65,10 @@ class Tuner:
         else:
             whole = self.path()
             fits = (self._refit(folds.train(split), relearn) for split in range(len(folds)))
+        is_quick = takes_shortcuts and plain_se and is_squared_error(training)
+        splits = SplitPaths(training, problem, folds, fits, len(self.values))
         with np.errstate(all="ignore"):
-            is_quick = takes_shortcuts and plain_se and is_squared_error(training)
-            score = squared_error_curve if is_quick else scored_curve
-            curve = score(training, problem, folds, fits, len(self.values))
+            curve = splits.squared_error_curve() if is_quick else splits.scored_curve()
         return Tuned(self.values, whole, curve)
 
     def _refit(self, rows: Array, relearn: bool) -> SplitFit:
@@ -87,3 +80,21 @@ class Tuner:
             problem = replace(problem, X=X)
         solver = solver_for(problem.on_rows(rows), self._l1_ratio)
         return SplitFit(problem.X, next(solver.paths(self._penalties)))
+
+
+def _penalty_grid(problem: Problem, null: NullModel, l1_ratio: float, count: int) -> Array:
+    """Penalties that fall evenly on a log scale, from the null model to almost no shrinkage.
+
+    The lasso part is measured against the scores, which have the response's units. The ridge
+    part is measured against the curvature. The grid ends where both parts are negligible.
+    """
+    ratio = 1e-2 if problem.is_wide else 1e-4
+    if l1_ratio == 0 or null.largest_score == 0:
+        # No eigenvalue exceeds the Hessian's trace, so this shrinks every slope a hundredfold.
+        largest = 100 * null.curvature * max(problem.penalised.sum(), 1)
+    else:
+        largest = null.largest_score / l1_ratio
+    smallest = ratio * largest
+    if l1_ratio < 1:
+        smallest = min(smallest, ratio * null.curvature / (1 - l1_ratio))
+    return np.geomspace(largest, smallest, count)

@@ -20,7 +20,7 @@ def promising(
         return False
     if not rules.each_size:
         least = node.charged + (not rules.charge_rank or node.rank == node.free)
-        if not _matches(node.rss_all + forced, least, rules, scores[0]):
+        if not _may_replace(node.rss_all + forced, least, rules, scores[0]):
             return False
 
     losses, contributions, gains = scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
@@ -45,22 +45,23 @@ def promising(
         backward = max(forced, losses[taken], contributions[taken])
         rss = max(node.rss_all + backward, node.rss_none - forward)
         paid = max(0, taken - (node.free - node.rank)) if rules.charge_rank else taken
-        rival = scores[0]
+        incumbent = scores[0]
         if rules.each_size:
-            rival = -math.inf
-            for added in range(-(-taken // rules.widest), min(taken, room) + 1):
-                rival = max(rival, scores[depth + added])
-        if _matches(rss, node.charged + paid, rules, rival):
+            incumbent = -math.inf
+            fewest = math.ceil(taken / rules.widest)
+            for added in range(fewest, min(taken, room) + 1):
+                incumbent = max(incumbent, scores[depth + added])
+        if _may_replace(rss, node.charged + paid, rules, incumbent):
             return True
     return False
 
 
 @kernel
-def _matches(rss: float, charged: int, rules: Rules, rival: float) -> bool:
-    """Whether a model this good could replace the one that scores ``rival``."""
+def _may_replace(rss: float, charged: int, rules: Rules, incumbent: float) -> bool:
+    """Whether a model this good could replace the one that scores ``incumbent``."""
     lowest = score(0.0, charged, rules)
     # Exact fits can tie in vast numbers, so the first one found stands.
-    return lowest < rival and score(rss, charged, rules) <= rival * (1 + 2 * TIE)
+    return lowest < incumbent and score(rss, charged, rules) <= incumbent * (1 + 2 * TIE)
 
 
 @kernel

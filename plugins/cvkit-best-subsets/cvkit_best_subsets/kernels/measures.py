@@ -48,8 +48,8 @@ def measure(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> None:
         for j in range(i + 1):
             product = dot(inverse[i, zeros:rank], inverse[j, zeros:rank])
             scratch.square[i, j] = scratch.square[j, i] = product
-    node.overlap = _above_eigenvalues(scratch.square, size, scratch)
-    _share_out(node, columns, size, rules, scratch)
+    node.overlap = _eigenvalue_bound(scratch.square, size, scratch)
+    _find_contributions(node, columns, size, rules, scratch)
 
 
 @kernel
@@ -97,15 +97,17 @@ def _standardise(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> in
 
 
 @kernel
-def _share_out(node: Any, columns: Array, size: int, rules: Rules, scratch: Scratch) -> None:
+def _find_contributions(
+    node: Any, columns: Array, size: int, rules: Rules, scratch: Scratch
+) -> None:
     """Compute the contributions, for the v that suits models which pay ``price`` in RSS per column.
 
     That v maximises sum(min(contribution_j, price * width_j)) - v'Nv. Coordinate ascent finds it.
     """
     overlap, z, charged = node.overlap, scratch.effects, node.charged
-    v, pull = scratch.vectors[0, :size], scratch.vectors[1, :size]
+    v, remainder = scratch.vectors[0, :size], scratch.vectors[1, :size]
     fill(v, 0.0)
-    copy(pull, z)  # z - C v
+    copy(remainder, z)  # z - C v
     price = 0.0
     if size and not rules.each_size:
         price = node.rss_all * (rules.scale[charged + 1] / rules.scale[charged] - 1)
@@ -115,20 +117,20 @@ def _share_out(node: Any, columns: Array, size: int, rules: Rules, scratch: Scra
         while start < size:
             width, length = rules.widths[columns[scratch.places[start]].candidate], 1e-300
             for i in range(start, start + width):
-                length += (pull[i] + v[i]) ** 2
+                length += (remainder[i] + v[i]) ** 2
             reach = math.sqrt(overlap * price * width / length)
             fraction = min(1.0, max(0.0, (reach - 1) / (overlap - 1)))
             for i in range(start, start + width):
-                change = fraction * (pull[i] + v[i]) - v[i]
+                change = fraction * (remainder[i] + v[i]) - v[i]
                 v[i] += change
-                add_multiple(pull, -change, scratch.square[i])
+                add_multiple(remainder, -change, scratch.square[i])
             start += width
 
     node.slack, start = 0.0, 0
     while start < size:
         width, contribution = rules.widths[columns[scratch.places[start]].candidate], 0.0
         for i in range(start, start + width):
-            shifted = pull[i] + overlap * v[i]
+            shifted = remainder[i] + overlap * v[i]
             node.slack += v[i] * (shifted - z[i])
             contribution += shifted**2 / overlap
         for i in range(start, start + width):
@@ -137,7 +139,7 @@ def _share_out(node: Any, columns: Array, size: int, rules: Rules, scratch: Scra
 
 
 @kernel
-def _above_eigenvalues(square: Array, size: int, scratch: Scratch) -> float:
+def _eigenvalue_bound(square: Array, size: int, scratch: Scratch) -> float:
     """A number a little above every eigenvalue of a correlation matrix.
 
     The power method guesses it, and a Cholesky factorisation proves it.
@@ -155,13 +157,13 @@ def _above_eigenvalues(square: Array, size: int, scratch: Scratch) -> float:
         guess = math.sqrt(dot(image, image) / dot(vector, vector))
         copy(vector, image)
     guess *= 1.06
-    while guess < size and not _exceeds(guess, square, size, scratch.factor):
+    while guess < size and not _is_above_eigenvalues(guess, square, size, scratch.factor):
         guess *= 1.12
     return guess * 1.001  # room for rounding in an ill-conditioned inverse
 
 
 @kernel
-def _exceeds(value: float, square: Array, size: int, factor: Array) -> bool:
+def _is_above_eigenvalues(value: float, square: Array, size: int, factor: Array) -> bool:
     """Whether ``value * I - square`` is positive definite."""
     for j in range(size):
         known = factor[j, :j]

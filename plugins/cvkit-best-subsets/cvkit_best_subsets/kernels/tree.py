@@ -1,4 +1,4 @@
-"""Depth-first branch and bound: include the most telling free candidate, then do without it."""
+"""Depth-first branch and bound: include the free candidate of top priority, then drop it."""
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def _advance(
         rearrange(root, stack.matrices[0], stack.columns[0], root.free, rules.tolerance, scratch)
         measure(stack, depth, rules, scratch)
         measure_gains(stack, depth, rules, scratch)
-        _offer(stack, depth, rules, winners, scratch.members)
+        _record_if_best(stack, depth, rules, winners, scratch.members)
         _sort(stack, depth, rules, scratch)
     while depth >= 0 and cells > 0:
         node = stack.nodes[depth]
@@ -90,7 +90,7 @@ def _advance(
         else:
             _include_first(stack, depth, rules, scratch)
             depth += 1
-            _offer(stack, depth, rules, winners, scratch.members)
+            _record_if_best(stack, depth, rules, winners, scratch.members)
     return depth
 
 
@@ -161,20 +161,22 @@ def _sort(stack: Stack, depth: int, rules: Rules, scratch: Scratch) -> None:
 
 
 @kernel
-def _offer(stack: Stack, depth: int, rules: Rules, winners: Winners, members: Array) -> None:
+def _record_if_best(
+    stack: Stack, depth: int, rules: Rules, winners: Winners, members: Array
+) -> None:
     """Record the model of the included candidates, if it is the best so far.
 
     A tie goes to fewer candidates, and then to earlier ones.
     """
     node, slot = stack.nodes[depth], depth if rules.each_size else 0
-    value, rival = score(node.rss_none, node.charged, rules), winners.scores[slot]
-    if value == np.inf or value > rival * (1 + TIE):
+    value, incumbent = score(node.rss_none, node.charged, rules), winners.scores[slot]
+    if value == np.inf or value > incumbent * (1 + TIE):
         return
     for candidate in range(len(members)):
         members[candidate] = False
     for level in range(depth):
         members[stack.columns[level, 0].candidate] = True
-    if value >= rival * (1 - TIE):
+    if value >= incumbent * (1 - TIE):
         surplus = earlier = 0
         for candidate in range(len(members)):
             difference = int(members[candidate]) - int(winners.members[slot, candidate])
