@@ -9,21 +9,17 @@ from cvkit import Folds, Solution
 from cvkit.kit import (
     Array,
     Basis,
-    Downdates,
     Estimate,
     IteratedSolver,
     Kind,
     blocks,
-    gram,
     own_products,
-    whiten,
 )
+from cvkit_survival.cox_rank import LEAST_SHARE, RankCheck
 from cvkit_survival.kinds import horizon_of
 from cvkit_survival.risk_sets import RiskSets, event_probability
 
 _FLAT = 1e-10  # information per event and unit of variance: below it, only rounding is left
-_EARLY_EVENTS = 20  # so many that a split all but surely trains on one of them
-_LEAST_SHARE = 1e-6  # of the full fit's information, in any direction, that a split must keep
 _CELLS = 2**16  # splits times rows in one sweep, which then stays in the processor's cache
 _FEWEST_TOGETHER = 16  # splits: with fewer, reading a large design takes longer than using it
 
@@ -111,39 +107,24 @@ class CoxFolds(IteratedSolver):
     def loses_rank(self, folds: Folds) -> Array:
         """Which splits may leave a coefficient where the full fit put it, for lack of information.
 
-        A split has enough if it trains on an early event, and on rows of full rank that are still
-        at risk then. With strata or delayed entry that proves nothing, and its information is
-        worked out.
+        Most pass the `RankCheck`. For the others, the information is worked out.
         """
-        if self._early is None:
-            return np.array([self._lacks_information(folds, split) for split in range(len(folds))])
-        events, *survivors = self._early
-        unsafe = Downdates.of(self.basis.matrix, *survivors, folds)[0].unsafe  # type: ignore[call-arg,arg-type]
-        for split in np.flatnonzero(unsafe | (folds.training_sums(events) == 0)).tolist():
+        check, unsafe = self._rank_check, np.ones(len(folds), dtype=bool)
+        if check is not None:
+            unsafe = ~check.passes(folds)
+        for split in np.flatnonzero(unsafe).tolist():
             unsafe[split] = self._lacks_information(folds, split)
         return unsafe
 
     @cached_property
-    def _early(self) -> tuple[Array, Array, Array, Array] | None:
-        """The early events; and the rows at risk at all of them, their gram and its whitener."""
-        sets = self._design.sets
-        if not sets.is_plain:
-            return None
-        slot = sets.slots.last[sets.slots.event][:_EARLY_EVENTS][-1]
-        events = sets.unsort(sets.slots.event & (sets.slots.last <= slot))
-        survivors = sets.unsort(sets.slots.last >= slot)
-        products = self.basis.gram - gram(self.basis.matrix[survivors == 0])
-        whitener = whiten(products)
-        kept = np.linalg.eigvalsh(self.basis.whitener.T @ products @ self.basis.whitener)[0]
-        if whitener is None or kept < _LEAST_SHARE:
-            return None
-        return events, survivors, products, whitener
+    def _rank_check(self) -> RankCheck | None:
+        return RankCheck.of(self._design.sets, self.basis)
 
     def _lacks_information(self, folds: Folds, split: int) -> bool:
         design, whitened = self._design, self._directions @ self.whitener
         counts = self._counts(folds, np.array([split]))[0]
         information = design.sets.derivatives(design.matrix, design.linear(self._full), counts)[1]
-        return bool(np.linalg.eigvalsh(whitened.T @ information @ whitened)[0] < _LEAST_SHARE)
+        return bool(np.linalg.eigvalsh(whitened.T @ information @ whitened)[0] < LEAST_SHARE)
 
     def solution(self, folds: Folds, parameters: Array, declined: Array) -> Solution:
         X, coefficients = self.basis.matrix, self._coefficients(parameters)

@@ -225,8 +225,8 @@ def _times(values: Any, noun: str) -> Array:
         )
     if times.min() < 0:
         raise ValueError(
-            f"{_subject(values, noun)} is negative in {counted(int((times < 0).sum()), 'row')}, down "
-            f"to {times.min():g}. Count time from the start of follow-up, or drop those rows."
+            f"{_subject(values, noun)} is negative in {counted(int((times < 0).sum()), 'row')}, "
+            f"down to {times.min():g}. Count time from the start of follow-up, or drop those rows."
         )
     return times
 

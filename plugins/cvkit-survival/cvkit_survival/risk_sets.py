@@ -76,11 +76,6 @@ class RiskSets:
         slots = kernels.Slots(first, last, event, is_start)
         return cls(order, slots, slot_times, slot_groups, bool(y[0, EFRON]))
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether there is one stratum, all of whose rows are at risk from the start."""
-        return not self.slots.first.any()
-
     def sort(self, values: Array) -> Array:
         """Put the last axis in the order of these rows."""
         return values.take(self.order, axis=-1, mode="clip")  # which spares checking the bounds

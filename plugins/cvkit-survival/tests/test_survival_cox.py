@@ -12,8 +12,12 @@ from numpy.testing import assert_allclose
 from statsmodels.duration.hazard_regression import PHReg
 
 import cvkit
+from cvkit.kit import Basis
 from cvkit.testing import check_model
 from cvkit_survival import at_horizon
+from cvkit_survival.cox_rank import RankCheck
+from cvkit_survival.response import SurvivalResponse
+from cvkit_survival.risk_sets import RiskSets
 
 OF_TIMES = ["c_index", "partial_likelihood", "calibration_slope"]
 FORMULA = "t ~ x + z + g"
@@ -347,3 +351,23 @@ def test_a_function_may_return_a_risk_score():
     assert scored.value == cvkit.validate(cox(ties="efron"), NEW).value
     with pytest.raises(ValueError, match="no survival function"):
         cvkit.cv(at_horizon(score, 5), D, response=("t", "e"))
+
+
+@pytest.mark.parametrize("entry", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_split_that_passes_the_rank_check_has_full_information(entry, seed):
+    rng, n = np.random.default_rng(seed), 240
+    strata, times = np.arange(n) % 3, rng.exponential(size=n)
+    # Only rows 0 and 3 tell the second column from a stratum's indicator.
+    X = np.column_stack([rng.normal(size=n), (strata == 0) * (np.arange(n) > 3)])
+    times[[0, 3]] = np.quantile(times, [0.9, 0.95])
+    starts = np.where(np.arange(n) > 3, times * rng.uniform(0, 0.5, n), 0) if entry else None
+    table = SurvivalResponse.of(times, rng.random(n) < 0.8, starts, strata).values
+    sets = RiskSets.of(table)
+    check = RankCheck.of(sets, Basis.of(np.column_stack([np.ones(n), X]), None))
+    codes = np.r_[0, 1, 2, 0, np.arange(4, n) % 8]
+    assert check.passes(cvkit.Folds.from_codes(codes)).tolist() == [False] + [True] * 7
+    for fold in range(8):
+        counts = sets.sort(1.0 * (codes != fold))
+        information = sets.derivatives(X[sets.order], np.zeros(n), counts)[1]
+        assert (np.linalg.eigvalsh(information)[0] > 1e-6) == (fold > 0)
