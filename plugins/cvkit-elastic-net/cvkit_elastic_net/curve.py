@@ -1,7 +1,6 @@
 """The cross-validated criterion at each penalty."""
 
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from cvkit.kit import Array, Effects, Estimate, MatrixFit, blocks, take_rows
 from cvkit_elastic_net.problem import Problem
 
 _FROM_THE_MEAN = ("mean", "score", "label", "probability")
+_MOST_PREDICTIONS = 2**21  # to hold at once: 16 MB
 
 
 class SplitFit(NamedTuple):
@@ -25,12 +25,13 @@ class Curve(NamedTuple):
 
     Attributes:
         values: NaN where the criterion is not defined.
-        se: Gives the standard error at a place, or NaN if there is none.
+        errors: Gives their standard errors: NaN where there is none. For a step, the best's may
+            stand for all.
     """
 
     criterion: cvkit.Criterion
     values: Array
-    se: Callable[[int], float]
+    errors: Callable[[], Array]
 
     @property
     def _defined(self) -> dict[int, float]:
@@ -44,12 +45,12 @@ class Curve(NamedTuple):
     @property
     def one_se(self) -> int | None:
         """The place of the largest penalty within a standard error of the best, if it has one."""
-        margin = self.se(self.best)
+        margin = self.errors()[self.best]
         return None if np.isnan(margin) else self.criterion.within(margin, self._defined)[0]
 
 
 class SplitPaths(NamedTuple):
-    """The paths of some splits, which can be scored once."""
+    """The paths of some splits. If ``fits`` is a list, it is read a few penalties at a time."""
 
     training: cvkit.Training
     problem: Problem
@@ -82,39 +83,49 @@ class SplitPaths(NamedTuple):
         assert centre is not None
         shifts = sums / total
         errors = np.sqrt(np.maximum(squares / total - shifts**2, 0) / (total - 1))
-        return Curve(training.criterion, centre + shifts, errors.item)
+        return Curve(training.criterion, centre + shifts, lambda: errors)
 
-    def scored_curve(self) -> Curve:
-        """The curve of any criterion, from `Training.score` at each penalty."""
-        criterion = self.training.criterion
-        kind = cvkit.PredictionKind.of(
-            "mean" if criterion.kind in _FROM_THE_MEAN else criterion.kind
-        )
-        scores: dict[int, cvkit.InnerScore] = {}
-        values = np.full(self.penalty_count, np.nan)
-        for place, predictions in enumerate(self._predictions(kind)):
-            try:
-                scores[place] = self.training.score(predictions, self.folds, kind)
-            except ValueError:  # as for a calibration slope when every prediction is the same
-                if place == self.penalty_count - 1 and not scores:
-                    raise
-            else:
-                values[place] = scores[place].value
+    def scored_curve(self, every_se: bool) -> Curve:
+        """The curve of any criterion, with a standard error at every penalty or only the best."""
+        criterion, count = self.training.criterion, self.penalty_count
+        values, errors = np.full((2, count), np.nan)
+        best: tuple[int, cvkit.InnerScore] | None = None  # a score holds all its predictions
+        for place, score in self._scores():
+            values[place] = score.value
+            if every_se:
+                errors[place] = _se(score)
+            elif not np.isnan(score.value):
+                rivals = {} if best is None else {best[0]: best[1].value}
+                if criterion.best(rivals | {place: score.value}) == place:
+                    best = place, score
+        if best is None:
+            return Curve(criterion, values, lambda: errors)
+        return Curve(criterion, values, lambda: np.full(count, _se(best[1])))
 
-        @cache
-        def se(place: int) -> float:
-            error = scores[place].se if place in scores else None
-            return np.nan if error is None else error
+    def _scores(self) -> Iterator[tuple[int, cvkit.InnerScore]]:
+        """The place and score of each penalty at which the criterion is defined."""
+        kind, count = self.training.criterion.kind, self.penalty_count
+        kind = cvkit.PredictionKind.of("mean" if kind in _FROM_THE_MEAN else kind)
+        parts, failures = [slice(0, count)], 0
+        if isinstance(self.fits, list):
+            parts = list(blocks(count, len(self.folds.rows), _MOST_PREDICTIONS))
+        for part in parts:
+            for place, predictions in enumerate(self._predictions(kind, part), part.start):
+                try:
+                    yield place, self.training.score(predictions, self.folds, kind)
+                except ValueError:  # as for a calibration slope when every prediction is the same
+                    failures += 1
+                    if failures == count:
+                        raise
 
-        return Curve(criterion, values, se)
-
-    def _predictions(self, kind: cvkit.PredictionKind) -> Array:
-        """(penalties, test rows of each split in turn, ...)."""
+    def _predictions(self, kind: cvkit.PredictionKind, part: slice) -> Array:
+        """(these penalties, test rows of each split in turn, ...)."""
         folds = self.folds
-        predictions = np.empty((self.penalty_count, len(folds.rows), *map(int, kind.shape)))
+        predictions = np.empty((part.stop - part.start, len(folds.rows), *map(int, kind.shape)))
         # The model's own estimator knows the trials and the dispersion, which a design lacks.
         estimator = None if kind == "mean" else matrix_fit(self.training).estimator
-        for split, fit in enumerate(self.fits):
+        for split, (X, path) in enumerate(self.fits):
+            fit = SplitFit(X, path[part])
             test, entries = folds.test(split), slice(*folds.bounds[split : split + 2])
             if estimator is None:
                 predictions[:, entries] = self._means(fit, test)
@@ -135,6 +146,10 @@ class SplitPaths(NamedTuple):
         if self.problem.offset is not None:
             eta += self.problem.offset[rows]
         return self.problem.family.mean(eta)
+
+
+def _se(score: cvkit.InnerScore) -> float:
+    return np.nan if score.se is None else score.se
 
 
 def is_squared_error(training: cvkit.Training) -> bool:

@@ -55,7 +55,7 @@ class PenaltyPath:
         slopes = np.arange(len(names)) != design.intercept
         figures = {
             "value": curve.values,
-            "se": [curve.se(place) for place in range(len(index))],
+            "se": curve.errors(),
             "nonzero": np.count_nonzero(path[:, slopes], axis=1),
         }
         one_se = curve.one_se

@@ -72,7 +72,9 @@ class ElasticNet:
             path, place = tuner.path(), 0
         else:
             folds = self._inner_folds(training)
-            _, path, curve = tuner.tune(folds, relearn=False, plain_se=self.rule == "best")
+            _, path, curve = tuner.tune(
+                folds, relearn=False, plain_se=self.rule == "best", every_se=False
+            )
             chosen = curve.best if self.rule == "best" else curve.one_se
             if chosen is None:
                 raise ValueError(
@@ -103,7 +105,7 @@ class ElasticNet:
         has_scheme = isinstance(options.get("folds"), cvkit.Scheme | str)
         independent = options.get("clusters") is None and training.weights is None
         plain_se = independent and not has_scheme and folds.is_partition
-        tuned = tuner.tune(folds, relearn=design.learned, plain_se=plain_se)
+        tuned = tuner.tune(folds, relearn=design.learned, plain_se=plain_se, every_se=True)
         return PenaltyPath.of(self, design, folds, tuned, np.sqrt(tuner.problem.variances))
 
     def _tuner(self, training: cvkit.Training) -> Tuner:

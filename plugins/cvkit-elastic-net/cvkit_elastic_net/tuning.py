@@ -1,6 +1,6 @@
 """Fitting the path to all rows and to each split, and scoring it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,26 +49,29 @@ class Tuner:
         """The coefficients of all rows: (penalties, columns)."""
         return next(self._solver.paths(self._penalties))
 
-    def tune(self, folds: cvkit.Folds, *, relearn: bool, plain_se: bool) -> Tuned:
+    def tune(self, folds: cvkit.Folds, *, relearn: bool, plain_se: bool, every_se: bool) -> Tuned:
         """Cross-validate every penalty.
 
         Args:
             relearn: Whether each split learns terms such as splines from its own training rows.
             plain_se: Whether the standard error of independent, unweighted rows will do.
+            every_se: Whether each penalty needs a standard error, and not just the best.
         """
         training, problem = self._training, self.problem
         takes_shortcuts = training.method != "refit"
         if takes_shortcuts and not relearn:
             paths = self._solver.paths(self._penalties, folds)
             whole = next(paths)
-            fits: Iterator[SplitFit] = (SplitFit(problem.X, path) for path in paths)
+            fits: Iterable[SplitFit] = (SplitFit(problem.X, path) for path in paths)
         else:
             whole = self.path()
             fits = (self._refit(folds.train(split), relearn) for split in range(len(folds)))
+        if not relearn and len(folds) * problem.X.shape[1] < len(folds.rows):
+            fits = list(fits)  # their coefficients take less memory than their predictions
         is_quick = takes_shortcuts and plain_se and is_squared_error(training)
         splits = SplitPaths(training, problem, folds, fits, len(self.values))
         with np.errstate(all="ignore"):
-            curve = splits.squared_error_curve() if is_quick else splits.scored_curve()
+            curve = splits.squared_error_curve() if is_quick else splits.scored_curve(every_se)
         return Tuned(self.values, whole, curve)
 
     def _refit(self, rows: Array, relearn: bool) -> SplitFit:

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import cvkit
-from cvkit_elastic_net import ElasticNet
+from cvkit_elastic_net import ElasticNet, curve
 
 RNG = np.random.default_rng(0)
 D = pd.DataFrame(RNG.normal(size=(80, 3)), columns=list("abc"))
@@ -98,3 +98,16 @@ def test_names_stay_text():
     np.testing.assert_array_equal(curve.lines[0].get_ydata(), path.to_frame()["value"])
     assert set(names) <= {text.get_text() for text in coefficients.get_legend().get_texts()}
     plt.close("all")
+
+
+@pytest.mark.parametrize("criterion", ["mae", "log_score"])
+def test_scoring_a_few_penalties_at_a_time_changes_nothing(criterion, monkeypatch):
+    def results():
+        step, options = ElasticNet(penalties=7, rule="one_se"), {"criterion": criterion, "seed": 1}
+        path = step.path(FITS["ols"], **options)
+        return path.to_frame(), cvkit.cv(FITS["ols"], select=step, k=3, **options).predictions
+
+    at_once = results()
+    monkeypatch.setattr(curve, "_MOST_PREDICTIONS", 250)
+    for found, expected in zip(results(), at_once, strict=True):
+        np.testing.assert_allclose(found, expected)
