@@ -75,6 +75,7 @@ def features(case: Case) -> dict[str, tuple[Callable[[], Any], float]]:
     cv = partial(cvkit.cv, seed=1)
     bootstrap, rolling = cvkit.Bootstrap(100), cvkit.Rolling("time", initial=periods // 2)
     result = cv(fit, criterion=criteria)
+    by_formula = best_time(case.fit, 0.2)[0] / one_fit(case)  # where no array is ready
     return {
         "10 folds": (lambda: cv(fit), 10),
         "stratified": (lambda: cv(fit, stratify=True), 10),
@@ -93,15 +94,15 @@ def features(case: Case) -> dict[str, tuple[Callable[[], Any], float]]:
         "bootstrap of clusters": (lambda: cv(fit, folds=bootstrap, clusters="site"), 100),
         ".632+": (lambda: cv(fit, folds=cvkit.Bootstrap(100, "632+")), 100),
         "rolling": (lambda: cv(fit, folds=rolling), periods / 2),
-        "spline": (lambda: cv(spline), 10),
-        "spline, bootstrap": (lambda: cv(spline, folds=bootstrap), 100),
+        "spline": (lambda: cv(spline), 10 * by_formula),
+        "spline, bootstrap": (lambda: cv(spline, folds=bootstrap), 100 * by_formula),
         "stepwise": (lambda: cv(fit, select="stepwise"), 10 * search),
         "stepwise, bootstrap": (lambda: cv(fit, select="stepwise", folds=bootstrap), 100 * search),
         "compare": (lambda: str(cvkit.compare(curved, seed=1)), 30),
         "compare, many criteria": (lambda: cvkit.compare(curved, criterion=criteria, seed=1), 30),
         "BestOf": (lambda: cv(cvkit.BestOf(curved)), 310),
         "BestOf, inner leave one out": (lambda: cv(cvkit.BestOf(curved, "loo")), 27 * n),
-        "function": (lambda: cv(_refit(case, fit), data, response=case.response), 10),
+        "function": (lambda: cv(_refit(case, fit), data, response=case.response), 10 * by_formula),
         "validate": (lambda: cvkit.validate(fit, data, criterion=criteria), 1),
         "by site": (lambda: result.by("site"), 1),
         "calibration curve": (result.calibration_curve, 1),

@@ -191,3 +191,15 @@ def test_weighted_rates_and_proportions_score_as_their_counts(data):
     assert score("I(count / n) ~ x", binomial, var_weights=data.n) == pytest.approx(
         score("count + w ~ x", binomial)
     )
+
+
+def test_a_slope_without_limit_is_blamed_on_separation(data):
+    def memorise(train):
+        known = train.event.groupby(level=0).first()
+        return lambda test: 0.3 + 0.4 * known.reindex(test.index).fillna(1.0 * (test.x > 0))
+
+    options = {"response": "event", "criterion": "calibration_slope", "seed": 1}
+    with pytest.warns(cvkit.CVWarning, match="full fit's predictions. The predictions separate"):
+        assert np.isfinite(cvkit.cv(memorise, data, k=2, **options).value)
+    with pytest.raises(ValueError, match="separates the classes"):
+        cvkit.cv(memorise, data, folds=cvkit.Bootstrap(5), **options)

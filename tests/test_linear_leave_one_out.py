@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
+from support import line
 
 import cvkit
 from cvkit.formulas.spans import _training_quantiles
@@ -103,3 +104,23 @@ def test_each_folds_dispersion_in_a_gamma_log_score(scale):
         mean, dispersion = refit.predict(X[row])[0], refit.scale
         expected = -stats.gamma.logpdf(y[row], 1 / dispersion, scale=mean * dispersion)
         assert result.losses[row] == pytest.approx(expected, rel=2e-6)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("criterion", ["log_score", "deviance"])
+@pytest.mark.parametrize(
+    "fitter",
+    [
+        lambda data: smf.ols("y ~ x + z", data),
+        lambda data: smf.wls("y ~ x + z", data, weights=data.z),
+        lambda data: smf.glm("event ~ x + z", data, family=sm.families.Binomial()),
+        lambda data: smf.glm("count ~ x", data, family=sm.families.Poisson(), exposure=data.z),
+    ],
+)
+def test_the_adjustment_of_a_likelihood_equals_that_from_every_row(fitter, criterion, weighted):
+    data = line(1700)
+    kind, sign = ("log_density", -1) if criterion == "log_score" else ("deviance", 1)
+    by_row = cvkit.casewise(lambda y, values: sign * values, kind=kind, name="by_row")
+    weights = data.w if weighted else None
+    result = cvkit.cv(fitter(data).fit(), k="loo", criterion=[criterion, by_row], weights=weights)
+    assert result.adjusted == pytest.approx(result["by_row"].adjusted, rel=1e-8)

@@ -9,6 +9,7 @@ from scipy import special
 
 from cvkit import Criterion, hookimpl, squared_error
 from cvkit.builtin import calibration, discrimination
+from cvkit.builtin.discrimination import check_probability
 from cvkit.kit import Array
 
 
@@ -66,17 +67,9 @@ def itself(y: Array, deviance: Array) -> Array:
     return deviance
 
 
-def _check_probability(name: str, value: float) -> None:
-    if not 0 < value < 1:
-        raise ValueError(
-            f"The number in {name}@{value:g} is not a probability. Use one between 0 and 1, as in "
-            f"{name}@0.9."
-        )
-
-
 def pinball(q: float) -> Criterion:
     """The loss that the quantile at ``q`` minimises."""
-    _check_probability("pinball", q)
+    check_probability("pinball", q)
 
     def loss(y: Array, quantile: Array) -> Array:
         return (y - quantile) * (q - (y < quantile))
@@ -86,7 +79,7 @@ def pinball(q: float) -> Criterion:
 
 def coverage(level: float) -> Criterion:
     """The share of rows inside their central prediction interval."""
-    _check_probability("coverage", level)
+    check_probability("coverage", level)
 
     def covered(y: Array, limits: Array) -> Array:
         return (limits[:, 0] <= y) & (y <= limits[:, 1])
@@ -105,7 +98,7 @@ def tweedie(power: float) -> Criterion:
         return Criterion("tweedie", loss=squared_error, bounds=_POSITIVE, **_NUMBERS)
 
     def deviance(y: Array, mean: Array) -> Array:
-        if (power >= 1 and y.min() < 0) or (power >= 2 and y.min() <= 0):
+        if y.min() < 0 or (power >= 2 and y.min() <= 0):
             raise ValueError(
                 f"The criterion tweedie@{power:g} is not defined for the response {y.min():g}. "
                 "Use a lower power, or 'mse'."
@@ -153,8 +146,8 @@ _CRITERIA = (
         bounds=(0, 1),
         of_probabilities=True,
     ),
-    Criterion("log_score", loss=negated, kind="log_density"),
-    Criterion("deviance", loss=itself, kind="deviance", bounds=_POSITIVE),
+    Criterion("log_score", loss=negated, kind="log_density", is_linear=True),
+    Criterion("deviance", loss=itself, kind="deviance", bounds=_POSITIVE, is_linear=True),
     discrimination.AUC,
     *calibration.CRITERIA,
 )

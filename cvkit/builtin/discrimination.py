@@ -100,11 +100,11 @@ AUC = Criterion(
 )
 
 
-def _check_threshold(name: str, threshold: float) -> None:
-    if not 0 < threshold < 1:
+def check_probability(name: str, value: float) -> None:
+    if not 0 < value < 1:
         raise ValueError(
-            f"The threshold in {name}@{threshold:g} is not a probability. Use a number between 0 "
-            f"and 1, as in {name}@0.2 for 20%."
+            f"The number in {name}@{value:g} is not a probability. Use one between 0 and 1, as in "
+            f"{name}@0.2 for 20%."
         )
 
 
@@ -126,7 +126,7 @@ def _share_influence(
 
 def at_threshold(name: str, event: int, threshold: float) -> Criterion:
     """Sensitivity, for the event 1, or specificity, for 0."""
-    _check_threshold(name, threshold)
+    check_probability(name, threshold)
     share = partial(_share_right, event, threshold)
     return Criterion(
         name,
@@ -146,7 +146,7 @@ def _benefit(threshold: float, y: Array, yhat: Array) -> Array:
 
 def net_benefit(threshold: float) -> Criterion:
     """``TP / n - FP / n * t / (1 - t)``."""
-    _check_threshold("net_benefit", threshold)
+    check_probability("net_benefit", threshold)
     return Criterion(
         "net_benefit",
         loss=partial(_benefit, threshold),

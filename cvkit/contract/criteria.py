@@ -72,6 +72,8 @@ class Criterion:
         combine: Makes the cross-validated value from each split's score on all rows and on its
             training rows, in place of scoring the held-out predictions.
         versions: Criteria of the same name for other types of response.
+        is_linear: Whether ``loss`` is linear in ``yhat`` and does not read ``y``, so that the mean
+            loss is the loss of the mean prediction. A fast path may know that mean.
     """
 
     name: str
@@ -90,6 +92,7 @@ class Criterion:
     batch: Callable[..., Any] | None = None
     combine: Callable[[SplitScores], float] | None = None
     versions: tuple["Criterion", ...] = ()
+    is_linear: bool = False
 
     def __post_init__(self) -> None:
         if callable(self.loss) == callable(self.score):

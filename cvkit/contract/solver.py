@@ -25,6 +25,8 @@ class Solution(NamedTuple):
         squared_error: ``weights -> (m,)``: a closed form for each split's mean squared error
             over all rows. ``weights`` is None or sums to one.
         selections: What each split chose.
+        mean: ``(kind, weights) -> (m,)``: likewise for the mean over all rows of each split's
+            deviance or log density; or None, where there is no closed form.
     """
 
     predict: Callable[[Kind, slice], Array]
@@ -33,6 +35,7 @@ class Solution(NamedTuple):
     declined: Array | None = None
     squared_error: Callable[[Array | None], Array] | None = None
     selections: Sequence[Selection] | None = None
+    mean: Callable[[Kind, Array | None], Array | None] | None = None
 
 
 class Grouping(NamedTuple):

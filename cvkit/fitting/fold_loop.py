@@ -10,7 +10,7 @@ from cvkit.common.arrays import Array, Lazy, blocks
 from cvkit.common.errors import FoldError, PluginError
 from cvkit.common.notes import collecting, is_filtered
 from cvkit.contract.folds import Folds, Resamples, Windows
-from cvkit.contract.kinds import Kind, PredictionKind
+from cvkit.contract.kinds import Kind
 from cvkit.contract.solver import FoldSolver, Grouping, Solution
 from cvkit.fitting.held_out import HeldOut, RowTotals
 from cvkit.fitting.on_rows import ModelOnRows
@@ -178,39 +178,7 @@ class FoldLoop:
             )
             found.scores[sound[:, None], at, places] = scores.T
         if isinstance(batch, Resamples):
-            found.totals = _row_totals(counts == 0, predicted, losses, self.fitted)
-
-
-def _row_totals(
-    left_out: Array, predicted: dict[Kind, Array], losses: dict[int, Array], fitted: Array | None
-) -> RowTotals:
-    def total(values: Array) -> Array:
-        return np.where(left_out.T, values.T, 0).T.sum(axis=0)
-
-    def last(values: Array) -> Array:
-        if not len(values):
-            return total(values)
-        return values[len(values) - 1 - left_out[::-1].argmax(axis=0), np.arange(values.shape[1])]
-
-    # Predictions that have no origin can be set beside each other only once they share a mean.
-    origin = 0.0 if fitted is None else fitted.mean()
-    predicted = {
-        k: v if PredictionKind.of(k).has_origin else v - v.mean(axis=1, keepdims=True) + origin
-        for k, v in predicted.items()
-    }
-    kind, main = next(iter(predicted.items()))
-    drift = np.zeros(left_out.shape[1])
-    if fitted is not None:
-        distances = abs(main - fitted) if PredictionKind.of(kind).mixing else main != fitted
-        # Of several classes' probabilities, half the total change is what moved between them.
-        drift = distances.sum(axis=0) if main.ndim == 2 else distances.sum(axis=(0, 2)) / 2
-    return RowTotals(
-        left_out.sum(axis=0),
-        {kind: total(values) for kind, values in predicted.items()},
-        {kind: last(values) for kind, values in predicted.items()},
-        {at: total(values) for at, values in losses.items()},
-        drift,
-    )
+            found.totals = RowTotals.of(counts == 0, predicted, losses, self.fitted)
 
 
 def held_out(solution: Solution, batch: Folds, kind: Kind) -> Array:

@@ -10,7 +10,7 @@ from cvkit.common.arrays import Array
 from cvkit.common.notes import Note
 from cvkit.contract.design import Selection
 from cvkit.contract.folds import Folds
-from cvkit.contract.kinds import Kind
+from cvkit.contract.kinds import Kind, PredictionKind
 
 
 class Coefficients(NamedTuple):
@@ -37,6 +37,50 @@ class RowTotals(NamedTuple):
     latest: dict[Kind, Array]
     losses: dict[int, Array]
     drift: Array
+
+    @classmethod
+    def of(
+        cls,
+        left_out: Array,
+        predicted: Mapping[Kind, Array],
+        losses: Mapping[int, Array],
+        fitted: Array | None,
+    ) -> "RowTotals":
+        """From tables of (resamples, rows), and the full fit's predictions of the first kind."""
+
+        def total(values: Array) -> Array:
+            totals = np.einsum("mn,mn...->n...", left_out, values)
+            if np.isfinite(totals).all():
+                return totals
+            return np.where(left_out.T, values.T, 0).T.sum(axis=0)  # zero times infinity is NaN
+
+        def last(values: Array) -> Array:
+            latest = values[-1].copy() if len(values) else total(values)
+            waiting = np.arange(left_out.shape[1])
+            for later in reversed(range(1, len(values))):
+                waiting = waiting[~left_out[later, waiting]]
+                latest[waiting] = values[later - 1, waiting]
+            return latest
+
+        # Predictions that have no origin can be set beside each other only once they share a mean.
+        origin = 0.0 if fitted is None else fitted.mean()
+        predicted = {
+            k: v if PredictionKind.of(k).has_origin else v - v.mean(axis=1, keepdims=True) + origin
+            for k, v in predicted.items()
+        }
+        kind, main = next(iter(predicted.items()))
+        drift = np.zeros(left_out.shape[1])
+        if fitted is not None:
+            distances = abs(main - fitted) if PredictionKind.of(kind).mixing else main != fitted
+            # Of several classes' probabilities, half the total change is what moved between them.
+            drift = distances.sum(axis=0) if main.ndim == 2 else distances.sum(axis=(0, 2)) / 2
+        return cls(
+            left_out.sum(axis=0),
+            {kind: total(values) for kind, values in predicted.items()},
+            {kind: last(values) for kind, values in predicted.items()},
+            {at: total(values) for at, values in losses.items()},
+            drift,
+        )
 
     def plus(self, other: "RowTotals") -> "RowTotals":
         predictions = {
@@ -86,10 +130,8 @@ class HeldOut:
         parts, totals = [], None
         for part in batches:
             if part.totals is not None:  # added up at once, to keep memory flat
-                totals, part.totals = (
-                    part.totals if totals is None else totals.plus(part.totals),
-                    None,
-                )
+                totals = part.totals if totals is None else totals.plus(part.totals)
+                part.totals = None
             parts.append(part)
         if len(parts) == 1:
             parts[0].totals = totals
@@ -129,10 +171,8 @@ class HeldOut:
         names, table = self.coefficient_array()
         split = entry = 0
         for folds in repeats:
-            splits, entries = (
-                slice(split, split + len(folds)),
-                slice(entry, entry + len(folds.rows)),
-            )
+            splits = slice(split, split + len(folds))
+            entries = slice(entry, entry + len(folds.rows))
             yield HeldOut(
                 {kind: values[entries] for kind, values in self.predictions.items()},
                 self.scores[splits],

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cvkit.common.frames import Sample
-from cvkit.formulas.expressions import Column, Expression, State
+from cvkit.formulas.expressions import Expression
+from cvkit.formulas.variables import Column, State
 
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub)
 

@@ -15,9 +15,9 @@ from cvkit.common.arrays import Array, blocks
 from cvkit.common.frames import Sample
 from cvkit.common.notes import listing
 from cvkit.formulas import arithmetic, syntax
-from cvkit.formulas.expressions import Column, Stored, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
 from cvkit.formulas.transforms import formulaic_names
+from cvkit.formulas.variables import Column, Stored, unwrapped
 
 MOST_LEVELS = 5_000
 _PATSY_NAMES = {"np": np} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}

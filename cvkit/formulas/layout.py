@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats
-from cvkit.formulas.expressions import Column, unwrapped
+from cvkit.formulas.variables import Column, unwrapped
 
 
 class Factor(NamedTuple):

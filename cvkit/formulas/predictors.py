@@ -13,8 +13,8 @@ from cvkit.common.notes import collecting, listing, note
 from cvkit.common.sharing import shared
 from cvkit.contract.design import Term
 from cvkit.formulas import engines, syntax
-from cvkit.formulas.expressions import Column, State, unwrapped
 from cvkit.formulas.layout import Factor, Layout, Product, TermLayout
+from cvkit.formulas.variables import Column, State, unwrapped
 from cvkit.numerics.products import take_rows
 
 States = Mapping[str, State]

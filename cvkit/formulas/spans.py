@@ -14,9 +14,9 @@ from cvkit.common.arrays import Array
 from cvkit.common.frames import as_floats
 from cvkit.common.notes import collecting
 from cvkit.contract.folds import Folds
-from cvkit.formulas.expressions import unwrapped
 from cvkit.formulas.predictors import Predictors
 from cvkit.formulas.transforms import Knots
+from cvkit.formulas.variables import unwrapped
 from cvkit.numerics.basis import Basis
 
 _SAME_SPAN = 1e-7  # a column's relative distance from the space; rounding stays below 1e-8

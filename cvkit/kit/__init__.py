@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from cvkit.common.arrays import Array, Rows, blocks, copies_apart
-from cvkit.common.checks import checked_keep
+from cvkit.common.checks import check_choice, checked_keep, is_whole
+from cvkit.common.compiling import compiled
 from cvkit.common.frames import Sample, as_floats, as_frame, is_numbers, locate, unknown_column
 from cvkit.common.notes import collecting, counted, listing
 from cvkit.contract.criteria import name_of
@@ -40,7 +41,9 @@ from cvkit.numerics.products import (
     pair_products,
     squared_norms,
     take_rows,
+    weighted_grams,
 )
+from cvkit.results.plots import new_axes, plot_label
 
 Subject = ClaimedModel
 
@@ -90,8 +93,10 @@ __all__ = [
     "as_run",
     "at_quantiles",
     "blocks",
+    "check_choice",
     "checked_keep",
     "collecting",
+    "compiled",
     "copies_apart",
     "counted",
     "factors_of",
@@ -99,6 +104,7 @@ __all__ = [
     "gram",
     "inflation",
     "is_numbers",
+    "is_whole",
     "largest_growth",
     "listing",
     "locate",
@@ -107,9 +113,11 @@ __all__ = [
     "most_probable",
     "name_of",
     "names_in",
+    "new_axes",
     "own_products",
     "pair_products",
     "parse",
+    "plot_label",
     "read_response",
     "solve_symmetric",
     "solve_together",
@@ -117,5 +125,6 @@ __all__ = [
     "squared_norms",
     "take_rows",
     "unknown_column",
+    "weighted_grams",
     "whiten",
 ]

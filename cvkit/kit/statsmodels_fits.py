@@ -13,9 +13,16 @@ from cvkit.common.frames import Sample, as_floats, as_frame, by_position, locate
 from cvkit.common.notes import note
 from cvkit.contract.description import ModelInfo
 from cvkit.formulas import engines, syntax
-from cvkit.formulas.expressions import unwrapped
 from cvkit.formulas.predictors import Predictors, edited_error
+from cvkit.formulas.variables import unwrapped
 from cvkit.kit import statsmodels_settings
+from cvkit.kit.statsmodels_rows import (
+    dropped_from,
+    has_the_rows,
+    recorded_drops,
+    rows_used,
+    with_groups,
+)
 from cvkit.matrix.estimator import Estimate, Estimator
 from cvkit.matrix.fit import MatrixFit, Specification
 from cvkit.matrix.model import MatrixModel
@@ -76,13 +83,13 @@ class StatsmodelsFit(NamedTuple):
 
         frame, source, places = as_frame(model.data.frame), None, None
         complete = data is not None and frame.columns.isin(data.columns).all()
-        if data is not None and complete and _has_the_rows(model, data):
+        if data is not None and complete and has_the_rows(model, data):
             frame, data = data, None  # the way forward for a frame that was edited
         formula = formula if isinstance(formula, str) else _spelled_out(formula)
-        rows = _rows_used(model, len(frame), _dropped_from(model, frame, formula))
+        rows = rows_used(model, len(frame), dropped_from(model, frame, formula))
         if data is not None:
             source, places = data, locate(frame.index, data, rows)
-        sample = Sample.of(_with_groups(model, frame), rows)
+        sample = Sample.of(with_groups(model, frame), rows)
         try:
             predictors = Predictors.from_spec(spec, sample, exog, list(names))
         except (KeyError, NameError) as error:
@@ -112,8 +119,8 @@ class StatsmodelsFit(NamedTuple):
         *names, response = _distinct([*names, response])
         frame = pd.DataFrame(exog, model.data.row_labels, names, copy=False)
         frame[response] = model.endog
-        dropped = len(_dropped(model))
-        rows = _rows_used(model, len(frame) + dropped, _dropped(model))
+        dropped = len(recorded_drops(model))
+        rows = rows_used(model, len(frame) + dropped, recorded_drops(model))
         sample = Sample(frame, None, by_position(frame))
         constant = model.data.const_idx
         constant = constant if constant is not None and constant < len(names) else None
@@ -278,43 +285,6 @@ class StatsmodelsFit(NamedTuple):
         coded = (y == y.round()).all() and y.max() < 1000
         if not (coded and np.array_equal(pd.factorize(values)[0], pd.factorize(y)[0])):
             raise edited_error(f"the response {self.response} differs")
-
-
-def _has_the_rows(model: Any, frame: pd.DataFrame) -> bool:
-    """Whether a frame has just the rows that the model was given, in their order."""
-    dropped = _dropped(model)
-    same_length = len(frame) == len(model.endog) + len(dropped)
-    return same_length and frame.index.delete(dropped).equals(model.data.row_labels)
-
-
-def _with_groups(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """With ``missing="drop"``, MixedLM keeps only the columns of its formulas."""
-    names = getattr(model.data, "exog_re_names", None)
-    name = names[0].removesuffix(" Var") if names else "Group"
-    lost = name != "Group" and name not in frame.columns and len(frame) == len(model.groups)
-    return frame.assign(**{name: model.groups}) if lost and name.isidentifier() else frame
-
-
-def _dropped(model: Any) -> list[int]:
-    return getattr(model.data, "missing_row_idx", None) or []
-
-
-def _dropped_from(model: Any, frame: pd.DataFrame, formula: str) -> list[int]:
-    """The incomplete rows. GEE does not record them, but keeps the labels of the others."""
-    if len(frame) <= len(model.endog) + len(_dropped(model)):
-        return _dropped(model)
-    if frame.index.is_unique:
-        return np.flatnonzero(~frame.index.isin(model.data.row_labels)).tolist()
-    names = {name for code in syntax.split(formula, "~+*:") for name in syntax.names_in(code)}
-    return np.flatnonzero(
-        frame[frame.columns.intersection(list(names))].isna().any(axis=1)
-    ).tolist()
-
-
-def _rows_used(model: Any, length: int, dropped: list[int]) -> Array | None:
-    if length - len(dropped) != len(model.endog):
-        raise edited_error(f"it has {length:,} rows, and had {len(model.endog) + len(dropped):,}")
-    return np.delete(np.arange(length), dropped) if len(dropped) else None
 
 
 def _spelled_out(description: Any) -> str:

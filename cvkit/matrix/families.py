@@ -9,19 +9,17 @@ from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
 from cvkit.common.arrays import Array
+from cvkit.matrix.known_families import (
+    FAMILIES,
+    has_own_variance,
+    is_concave,
+    is_known,
+    is_other_cdf,
+)
 
 _TINY = np.finfo(float).eps
 
-# Exact classes. A subclass may override anything, so it is left to statsmodels' own fit.
-_FAMILIES = (
-    "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
-)  # fmt: skip
-_LINKS = (
-    "CDFLink", "CLogLog", "Cauchy", "Identity", "InversePower", "InverseSquared", "Log", "LogC",
-    "LogLog", "Logit", "NegativeBinomial", "Power", "Probit", "Sqrt",
-)  # fmt: skip
 _SETTINGS = {"alpha", "var_power"}
-_VARIANCE_POWERS = {"Gaussian": 0, "Poisson": 1, "Gamma": 2, "InverseGaussian": 3}
 
 
 class Family:
@@ -49,9 +47,9 @@ class Family:
         self.free_dispersion = not isinstance(family, fixed)
         settings = [f"{key}={vars(family)[key]:g}" for key in vars(family).keys() & _SETTINGS]
         self.name = type(family).__name__ + "".join(f"({each})" for each in settings)
-        self.has_density = _has_own_variance(family)
-        self.known = _is_known(family)
-        self.concave = self.known and _is_concave(family)
+        self.has_density = has_own_variance(family)
+        self.known = is_known(family)
+        self.concave = self.known and is_concave(family)
 
     @staticmethod
     def of(family: Any) -> "Family":
@@ -62,7 +60,7 @@ class Family:
             (families.Poisson, links.Log): LogLinear,
         }
         key = (type(family), type(family.link))
-        ordinary = _is_known(family) and not _is_other_cdf(family.link)
+        ordinary = is_known(family) and not is_other_cdf(family.link)
         return (quick.get(key, Family) if ordinary else Family)(family)
 
     @property
@@ -189,12 +187,10 @@ class Family:
     @property
     def has_quantiles(self) -> bool:
         """Whether `quantile` knows this distribution."""
-        return self.has_density and type(self.native).__name__ in set(_FAMILIES) - {"Tweedie"}
+        return self.has_density and type(self.native).__name__ in set(FAMILIES) - {"Tweedie"}
 
     def quantile(self, q: float, eta: Array, dispersion: Any, trials: Any) -> Array:
         """The quantile at ``q`` of the distribution whose density is `log_density`."""
-        from scipy import stats
-
         mean = self.mean(eta)
         match type(self.native).__name__:
             case "Gaussian":
@@ -277,56 +273,6 @@ class LogLinear(Family):
     def log_density(self, eta: Array, y: Array, dispersion: Any, trials: Any) -> Array:
         count = trials * y
         return count * (eta + np.log(trials)) - trials * np.exp(eta) - special.gammaln(count + 1)
-
-
-def _is_library_class(thing: Any, module: Any, names: tuple[str, ...]) -> bool:
-    """Whether it is just one of these classes, or an old lower-case alias, with no method set."""
-    kind = type(thing)
-    listed = kind.__name__.replace("_", "").lower() in map(str.lower, names)
-    patched = any(callable(getattr(kind, name, None)) for name in vars(thing).keys() - {"variance"})
-    own = getattr(module, kind.__name__, None) is kind
-    return own and (listed or kind.__name__ == "nbinom") and not patched
-
-
-def _has_own_variance(family: Any) -> bool:
-    name = next((each for each in _FAMILIES if isinstance(family, getattr(families, each))), None)
-    if name is None:
-        return True  # the user's own family, with a density of its own
-    mean = np.array([0.2, 0.7])
-    if name == "Binomial":
-        expected = mean * (1 - mean)
-    elif name == "NegativeBinomial":
-        expected = mean + family.alpha * mean**2
-    else:
-        expected = mean ** (family.var_power if name == "Tweedie" else _VARIANCE_POWERS[name])
-    return bool(abs(family.variance(mean) - expected).max() < 1e-12)
-
-
-def _is_known(family: Any) -> bool:
-    return (
-        _is_library_class(family, families, _FAMILIES)
-        and _is_library_class(family.link, links, _LINKS)
-        and _has_own_variance(family)
-    )
-
-
-def _is_other_cdf(link: Any) -> bool:
-    """Whether it inverts a distribution that is not the normal, as even ``Probit(dbn=)`` may."""
-    return isinstance(link, links.CDFLink) and type(link.dbn) is not type(stats.norm)
-
-
-def _is_concave(family: Any) -> bool:
-    link, name = family.link, type(family).__name__
-    if name == "Binomial":
-        return not _is_other_cdf(link)
-    if name == "NegativeBinomial":
-        return isinstance(link, links.Log)
-    if not isinstance(link, links.Log | links.Power):
-        return False
-    # With variance mean^p and link mean^q, the curvature keeps its sign for 1 - p <= q <= 2 - p.
-    p = family.var_power if name == "Tweedie" else _VARIANCE_POWERS[name]
-    q = link.power if isinstance(link, links.Power) else 0
-    return bool(q == 1 if p == 0 else 1 - p <= q <= 2 - p)
 
 
 def _entropy(y: Array) -> Array | float:

@@ -108,10 +108,8 @@ class MatrixFit:
         classes = self.specification.classes
         kind: Kind = "mean" if "mean" in self.estimator.kinds else "probability"
         if data is None:
-            index, values = (
-                self._index,
-                self.estimator.predict(self.X, self.estimate, kind, Effects()),
-            )
+            index = self._index
+            values = self.estimator.predict(self.X, self.estimate, kind, Effects())
         else:
             frame = as_frame(data, self.array_columns)
             index, values = frame.index, self._predict_new(frame, kind, Effects(), per_row)
@@ -149,10 +147,8 @@ class MatrixFit:
             return self.predict_rows(None if every else frame.index.to_numpy(), kind, effects)
         predictors, positions = self.specification.predictors, frame.index.to_numpy()
         X = predictors.assemble(predictors.values(frame, self.states), len(frame))
-        estimator, response = (
-            self.specification.estimator.take(positions),
-            self.specification.response,
-        )
+        estimator = self.specification.estimator.take(positions)
+        response = self.specification.response
         if response in edited and PredictionKind.of(kind).reads_response:
             estimator = estimator.with_response(as_floats(frame[response]))
         return self._predict(X, estimator, kind, effects, positions, frame)
@@ -185,8 +181,10 @@ class MatrixFit:
         if self.basis.null is None and not new:
             return values
         doubtful: Any = np.isnan(values).reshape(len(X), -1).any(axis=1)
+        outside = np.zeros(len(X), dtype=bool)
         if self.basis.null is not None:
-            doubtful |= outside_row_space(X, self.basis.null, self.basis.scales)
+            outside = outside_row_space(X, self.basis.null, self.basis.scales)
+        doubtful |= outside
         if not doubtful.any():
             return values
 
@@ -195,7 +193,7 @@ class MatrixFit:
         frame = predictors.sample.data.take(where) if frame is None else frame.take(doubtful)
         absent = np.any([each.absent for each in self._levels(frame, new).values()], axis=0)
         absent = np.broadcast_to(absent, len(doubtful))
-        undetermined = ~absent & ~np.isnan(X[doubtful]).any(axis=1)
+        undetermined = ~absent & outside[doubtful]
         if undetermined.any() and not self.standalone:
             note(
                 "Some held-out rows combine values that no training row does, such as an empty "
@@ -206,10 +204,8 @@ class MatrixFit:
             )
         if absent.any():
             frame, doubtful = frame[absent], doubtful[absent]
-            factors, estimator = (
-                predictors.values(frame, self.states, new),
-                estimator.take(doubtful),
-            )
+            factors = predictors.values(frame, self.states, new)
+            estimator = estimator.take(doubtful)
 
             def at_levels(rows: Array, codes: dict[str, Array]) -> Array:
                 X = predictors.assemble({c: v[rows] for c, v in factors.items()} | codes, len(rows))

@@ -13,7 +13,7 @@ from cvkit.common.notes import counted
 from cvkit.contract.description import Effects, Estimates, ModelInfo
 from cvkit.contract.kinds import Kind
 from cvkit.formulas import engines, syntax
-from cvkit.formulas.expressions import unwrapped
+from cvkit.formulas.variables import unwrapped
 from cvkit.matrix.estimator import Estimator
 from cvkit.matrix.fit import MatrixFit
 

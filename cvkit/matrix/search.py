@@ -81,14 +81,16 @@ class IteratedSearch(ABC):
         cells = max(widest**2, len(self._matrix), 2**21 // _MOST_SETS)
         with np.errstate(all="ignore"):
             for part in blocks(len(sets), cells, 2**21):
-                used = masks[part].any(axis=0)
+                used = np.asarray(masks[part].any(axis=0))
                 deviances[part], coefficients[part, used] = self._together(
                     used, masks[part][:, used]
                 )
         converged = np.isfinite(deviances)
-        self._fits = {tuple(sets[each]): coefficients[each] for each in converged.nonzero()[0]}
+        fits = zip(map(tuple, sets), coefficients, converged, strict=True)
+        self._fits = {columns: found for columns, found, is_done in fits if is_done}
         if converged.any():
-            self._move_to(self._fits[tuple(sets[np.where(converged, deviances, np.inf).argmin()])])
+            best = int(np.where(converged, deviances, np.inf).argmin())
+            self._move_to(self._fits[tuple(sets[best])])
         if len(left := (~converged).nonzero()[0]):
             deviances[left], ranks[left] = self._one_by_one([sets[each] for each in left.tolist()])
         return deviances, ranks

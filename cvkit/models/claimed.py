@@ -15,7 +15,7 @@ from cvkit.common.notes import counted, note
 from cvkit.contract.description import Effects, ModelInfo
 from cvkit.contract.kinds import LABEL, MEAN, PROBABILITY, SCORE, Kind, PredictionKind
 from cvkit.contract.response import ClassResponse, NumericResponse, Response
-from cvkit.models import registry
+from cvkit.models import ownership
 from cvkit.models.binding import Binding
 
 _CORE_RESPONSES = (NumericResponse, ClassResponse)  # a plugin's own may change once it is prepared
@@ -52,7 +52,7 @@ class ClaimedModel:
         plugin: str | None = None,
     ) -> "ClaimedModel":
         """Find a model's owner. Nothing is fitted until `prepared`."""
-        return cls.described(model, *registry.claim(model, data, response, reserved, plugin))
+        return cls.described(model, *ownership.claim(model, data, response, reserved, plugin))
 
     @classmethod
     def described(cls, model: Any, binding: Binding, info: ModelInfo) -> "ClaimedModel":

@@ -66,10 +66,8 @@ class Basis:
         rooted = X if weights is None else X * np.sqrt(weights)[:, None]
         _, singular, directions = np.linalg.svd(rooted, full_matrices=False)
         rank = int((singular > _RANK_TOLERANCE * singular[0]).sum())
-        back, forth = (
-            directions[:rank].T / singular[:rank],
-            directions[:rank] * singular[:rank, None],
-        )
+        back = directions[:rank].T / singular[:rank]
+        forth = directions[:rank] * singular[:rank, None]
         scales, identity = np.linalg.norm(rooted, axis=0), np.eye(rank)
         return cls(X @ back, identity, identity, np.where(scales > 0, scales, 1), back, forth)
 

@@ -88,10 +88,8 @@ class Entries:
 def by_group(entries: Entries, at: int, column: Any) -> pd.DataFrame:
     """See `Result.by`."""
     run, rows, owner = entries.run, entries.folds.rows, entries.folds.owner
-    scorer, groups = (
-        run.candidate.scorers[at],
-        columns.groups(column, "by", run.candidate.model, sort=True),
-    )
+    scorer = run.candidate.scorers[at]
+    groups = columns.groups(column, "by", run.candidate.model, sort=True)
     present, part = np.unique(groups.codes[rows], return_inverse=True)
     predicted = entries.predictions(scorer.source, averaged=False)
     losses = entries.losses(at) if scorer.casewise else None

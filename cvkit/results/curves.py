@@ -36,10 +36,8 @@ def calibration_table(pairs: Pairs, bins: int, level: float) -> pd.DataFrame:
     part = np.unique(below * bins // len(predicted), return_inverse=True)[1]
     table = []
     for rows in Folds.from_codes(part):
-        mean, spread = (
-            np.average(observed[rows], weights=weights[rows]),
-            units.spread(observed[rows], rows),
-        )
+        mean = np.average(observed[rows], weights=weights[rows])
+        spread = units.spread(observed[rows], rows)
         limits: Any = np.nan, np.nan
         if is_binary:
             size = weights[rows].sum() ** 2 / (weights[rows] @ weights[rows])
@@ -88,10 +86,8 @@ def calibration_curve(pairs: Pairs, points: int, level: float) -> pd.DataFrame:
         x = family.link(values)
         if len(knots) == 1:
             return np.ones((len(x), 1))
-        spline, inside = (
-            CubicSpline(knots, np.eye(len(knots)), bc_type="natural"),
-            x.clip(*knots[[0, -1]]),
-        )
+        spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+        inside = x.clip(*knots[[0, -1]])
         return spline(inside) + spline(inside, 1) * (x - inside)[:, None]
 
     X, on_grid = basis(predicted), basis(grid)

@@ -24,14 +24,13 @@ def draw(kind: str, ax: "Axes | None", pictures: Mapping[str, Callable[["Axes"],
     if ax is not None:
         pictures[kind](ax)
         return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
-    figure, ax = pyplot.subplots(figsize=(7, 4.2), layout="constrained")
+    ax = new_axes()
+    figure: Any = ax.figure
     try:
         pictures[kind](ax)
     except Exception:
+        from matplotlib import pyplot
+
         pyplot.close(figure)
         raise
     if (rows := len(ax.get_yticks())) > 16:
@@ -39,7 +38,16 @@ def draw(kind: str, ax: "Axes | None", pictures: Mapping[str, Callable[["Axes"],
     return ax
 
 
-def _plain(name: Any, width: int = 36) -> str:
+def new_axes() -> "Axes":
+    """The axes of a new figure, in the size that cvkit's plots have."""
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+    return pyplot.subplots(figsize=(7, 4.2), layout="constrained")[1]
+
+
+def plot_label(name: Any, width: int = 36) -> str:
     """A name that fits, and that matplotlib will not read as mathematics."""
     text = " ".join(str(name).split())
     if len(text) > width:  # names of columns often differ only at the end
@@ -48,13 +56,13 @@ def _plain(name: Any, width: int = 36) -> str:
 
 
 def _name_rows(ax: "Axes", names: Iterable[Any]) -> None:
-    labels = [_plain(name) for name in names]
+    labels = [plot_label(name) for name in names]
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def _name_columns(ax: "Axes", names: Iterable[Any], step: int = 1) -> None:
-    labels = [_plain(name, 18) for name in names]
+    labels = [plot_label(name, 18) for name in names]
     style: dict[str, Any] = {}
     if len(labels) > min(20, _room_for_names(ax) / 2):
         style = {"rotation": 90, "fontsize": "x-small"}
@@ -104,8 +112,8 @@ def by_fold(
     if len(values) <= 20 or not numbered:
         step = int(np.ceil(len(values) / _room_for_names(ax)))
         _name_columns(ax, values.index[::step].astype(str), step)
-    ax.set_xlabel(_plain(values.index.name or "fold"))
-    ax.set_ylabel(_plain(values.name))
+    ax.set_xlabel(plot_label(values.index.name or "fold"))
+    ax.set_ylabel(plot_label(values.name))
     _legend(ax)
 
 
@@ -132,7 +140,7 @@ def predictions(ax: "Axes", observed: Array, predicted: Array, response: str) ->
         ax.set_yticks([0, 1])
     ax.plot(predicted, observed, **_dots(len(observed)))
     ax.axline((predicted.mean(),) * 2, slope=1, **_REFERENCE)
-    ax.set(xlabel="held-out prediction", ylabel=f"observed {_plain(response)}")
+    ax.set(xlabel="held-out prediction", ylabel=f"observed {plot_label(response)}")
 
 
 def confusion(ax: "Axes", observed: Array, predicted: Array, classes: pd.Index) -> None:
@@ -174,7 +182,7 @@ def decision(ax: "Axes", table: pd.DataFrame) -> None:
     useful = thresholds[(models > top / 50).any(axis=1)].max(initial=0.05)
     ax.set(xlim=(0, min(1, useful + 0.1)), ylim=(-0.15 * top, 1.1 * top))
     ax.set(xlabel="threshold probability", ylabel="net benefit")
-    labels = [*map(_plain, models.columns), "act on all", "act on none"]
+    labels = [*map(plot_label, models.columns), "act on all", "act on none"]
     ax.legend(lines, labels, frameon=False, fontsize="small")
 
 
@@ -197,7 +205,7 @@ def forest(ax: "Axes", table: pd.DataFrame, pooled: pd.Series, criterion: str) -
     ax.fill(corners, last + np.array([0, -0.3, 0, 0.3]), color="C1", label="pooled")
     ax.axvline(pooled["value"], **_REFERENCE)
     _name_rows(ax, [*(f"{name} (n = {n:,})" for name, n in table["n"].items()), "Pooled"])
-    ax.set_xlabel(_plain(criterion))
+    ax.set_xlabel(plot_label(criterion))
     _legend(ax)
 
 
@@ -232,7 +240,7 @@ def differences(
     _models(ax, table, best)
     ax.axvline(0, **_REFERENCE)
     _name_rows(ax, [f"{name} ({value:.4g})" for name, value in own.items()])
-    ax.set_xlabel(f"{_plain(criterion)}, less that of {_plain(reference)} (paired)")
+    ax.set_xlabel(f"{plot_label(criterion)}, less that of {plot_label(reference)} (paired)")
     _legend(ax)
 
 
@@ -244,5 +252,5 @@ def values(
     if threshold is not None:
         ax.axvline(threshold, label="one SE from the best", **_REFERENCE)
     _name_rows(ax, table.index)
-    ax.set_xlabel(f"cross-validated {_plain(criterion)}")
+    ax.set_xlabel(f"cross-validated {plot_label(criterion)}")
     _legend(ax)

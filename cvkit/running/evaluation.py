@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvkit.common.arrays import Array
-from cvkit.common.notes import collecting, counted, listing, note
+from cvkit.common.notes import collecting, counted, listing
 from cvkit.contract.criteria import SplitScores
 from cvkit.contract.folds import Folds, Resamples
 from cvkit.contract.kinds import MEAN, Kind, PredictionKind
@@ -15,6 +15,7 @@ from cvkit.contract.units import Spread
 from cvkit.fitting.fold_loop import FoldLoop
 from cvkit.fitting.held_out import HeldOut
 from cvkit.fitting.parallel import Workers
+from cvkit.running import checks
 from cvkit.running.candidate import Candidate
 from cvkit.running.plan import Plan
 from cvkit.scoring import rescoring
@@ -78,7 +79,7 @@ class Evaluation(NamedTuple):
 def evaluate(candidate: Candidate, plan: Plan, adjust: bool | None, workers: Workers) -> Evaluation:
     """Run every repeat, and score it at once so that only its predictions need be kept."""
     scorers, first = candidate.scorers, plan.first
-    _check_fold_sizes(scorers, first)
+    checks.check_fold_sizes(scorers, first)
     loop = candidate.whole_loop(plan.scheme, first, plan.reps, adjust)
     fitted = {kind: candidate.fitted(kind) for kind in loop.kinds}
     full = [full_value(each, fitted[each.source], candidate, first) for each in scorers]
@@ -99,7 +100,7 @@ def evaluate(candidate: Candidate, plan: Plan, adjust: bool | None, workers: Wor
             totals = list(map(_add_by_row, totals, influences))
     if loop.solver(first).refits and not isinstance(first, Resamples):
         kind = candidate.main_source
-        _check_rows_matter(
+        checks.check_rows_matter(
             candidate, held_out[0].predictions[kind], fitted[kind][first.rows], first
         )
     figures = by_repeat[0]
@@ -185,64 +186,11 @@ def full_value(scorer: Scorer, fitted: Array, candidate: Candidate, folds: Folds
             )
         rows = np.flatnonzero(~missing)  # type: ignore[assignment]
     if model.predicts_probability is None and scorer.source == MEAN:
-        _check_range(scorer, fitted[rows], scorer.response.values[rows])
-    with collecting():  # the held-out value gives the same notes
+        checks.check_range(scorer, fitted[rows], scorer.response.values[rows])
+    with collecting() as notes:  # the held-out value gives the same ones
         value = scorer.value(fitted[rows], rows)
-    check_value(scorer, value, "the full fit's predictions")
+    check_value(scorer, value, "the full fit's predictions", notes)
     return value
-
-
-def _check_range(scorer: Scorer, fitted: Array, y: Array) -> None:
-    """Refuse predictions outside 0 to 1 that are read as probabilities, or are evidently logits."""
-    lowest, highest = fitted.min(), fitted.max()
-    if "binary" not in scorer.response.types or (lowest >= -1e-9 and highest <= 1 + 1e-9):
-        return
-    # A linear probability model strays outside too, but it does no worse than the mean.
-    with np.errstate(over="ignore"):
-        own, *undone = (
-            np.mean((y - each) ** 2) for each in (fitted, 1 / (1 + np.exp(-fitted)), fitted / 100)
-        )
-    is_other_scale = scorer.kind == MEAN and min(undone) <= y.var() * (1 + 1e-9) < own
-    if is_other_scale or scorer.reads_mean_as_probability:
-        instead = "'auc'" if is_other_scale else "'mse' or 'auc'"
-        raise ValueError(
-            f"The criterion {scorer.name!r} needs probabilities, between 0 and 1, but the "
-            f"predictions run from {lowest:.3g} to {highest:.3g}. Predict on the scale of the "
-            f"response, and not logits or percentages; or use {instead}."
-        )
-
-
-def _check_fold_sizes(scorers: Sequence[Scorer], folds: Folds) -> None:
-    for scorer in scorers:
-        criterion = scorer.criterion
-        compares_rows = criterion.within_folds and criterion.combine is None
-        if compares_rows and not isinstance(folds, Resamples) and folds.sizes.max() == 1:
-            advice = "k=10, with stratify=True" if folds.is_partition else "larger test sets"
-            raise ValueError(
-                f"The criterion {scorer.name!r} compares rows within a fold, so it cannot be used "
-                f"with one row per fold; pooled over such fits it is badly biased. Use {advice}."
-            )
-
-
-def _check_rows_matter(candidate: Candidate, held_out: Array, fitted: Array, folds: Folds) -> None:
-    """Refuse a model that predicts held-out rows just as if it had been fitted to them."""
-    if not np.allclose(held_out[:50], fitted[:50], 1e-10, 0) or not np.allclose(
-        held_out, fitted, 1e-10, 0
-    ):
-        return
-    y = candidate.model.response.values[folds.rows]
-    predicted = held_out if held_out.ndim == 1 else held_out[:, -1]
-    # A model can honestly be unmoved by its rows if it is perfect, or gives few distinct values.
-    if y.ndim > 1 or len(np.unique(predicted)) < 10 or np.allclose(predicted, y):
-        return
-    balanced = abs(np.mean(y - predicted)) < 1e-7 * y.std()  # as only a fit to these rows is
-    if candidate.model.info.learns or balanced:
-        raise ValueError(
-            f"{candidate.model.name} predicts the same whichever rows it is trained on, so it has "
-            "learned from the held-out rows. A function must fit only the rows that it is given. "
-            "To score a model that is already fitted on new rows, use cvkit.validate."
-        )
-    note("The predictions do not depend on the training rows, as befits only a fixed rule.")
 
 
 def _add_by_row(totals: Array | None, influences: Influences | None) -> Array | None:

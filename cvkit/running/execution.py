@@ -12,8 +12,9 @@ from cvkit.fitting.on_rows import ModelOnRows
 from cvkit.fitting.parallel import Workers
 from cvkit.fitting.progress import Progress
 from cvkit.fitting.refitting import Procedure
-from cvkit.models.claimed import ClaimedModel, parameters_of
-from cvkit.models.comparable import check_same_measure, check_same_sample
+from cvkit.models.claimed import ClaimedModel
+from cvkit.models.comparable import check_same_sample
+from cvkit.running import checks
 from cvkit.running.candidate import Candidate
 from cvkit.running.evaluation import Evaluation, evaluate
 from cvkit.running.options import Options
@@ -23,15 +24,13 @@ from cvkit.running.uncertainty import NestedStudy, nests_cheaply, with_interval
 from cvkit.scoring import nested
 from cvkit.scoring.direction import directed
 from cvkit.scoring.intervals import note_heavy_losses
-from cvkit.scoring.scorer import Scorer, read_criteria
+from cvkit.scoring.scorer import read_criteria
 
 # These do not care which of two classes is the event, or how classes are labelled.
 _ANY_CODING = frozenset(
     "mse rmse mae median_absolute_error r2 brier bayes_rule log_score deviance auc "  # noqa: SIM905
     "calibration_slope".split()
 )
-
-_SMALL_CLUSTER = 20  # rows; smaller ones are seldom centres, within which one would mean to compare
 
 
 class Entry(NamedTuple):
@@ -70,13 +69,11 @@ def execute(
         plan, candidates = _set_up(
             entries, None if data is None else as_frame(data), options, notes
         )
-        workers, nests = (
-            Workers(options.n_jobs, progress),
-            options.interval == "nested" and plan.first.is_partition,
-        )
+        workers = Workers(options.n_jobs, progress)
+        nests = options.interval == "nested" and plan.first.is_partition
         progress.expect(len(entries) * plan.reps * len(plan.first))
         if nests:
-            _check_nesting(candidates, options)
+            checks.check_nesting(candidates, options)
             progress.expect(
                 len(entries) * nested.fit_count(nested.fold_count(plan.first.n, plan.units))
             )
@@ -117,10 +114,10 @@ def _set_up(
         if candidates[name].chosen.coefficients is not None:
             notes[name] = [each for each in notes[name] if not each.of_estimate]
     scorers = next(iter(candidates.values())).scorers
-    _note_within_clusters([each.criterion for each in scorers], plan)
+    checks.note_within_clusters([each.criterion for each in scorers], plan)
     if len(every) > 1:
         for scorer in scorers:
-            _check_one_meaning(scorer, every)
+            checks.check_one_meaning(scorer, every)
     return plan, candidates
 
 
@@ -146,7 +143,7 @@ def _read_models(
     for name, model in models.items():
         with notes.about(name):
             model = model.prepared(plan.units.clusters and plan.units.clusters.codes)
-            _note_withheld(model, options.stratify)
+            checks.note_withheld(model, options.stratify)
             whole = ModelOnRows.of(model, plan.units, plan.fit_options)
             procedure = entries[name].procedure
             procedure, others = (None, ()) if procedure is None else procedure.prepared(whole)
@@ -162,62 +159,6 @@ def default_criterion(models: Sequence[ClaimedModel]) -> Criterion:
     if len({each.name for each in defaults}) == 1:
         return defaults[0]
     return read_criteria(models[0].response.criterion)[0]
-
-
-def _note_withheld(model: ClaimedModel, stratify: Any) -> None:
-    features, is_column = (
-        model.info.features,
-        isinstance(stratify, str) and stratify in model.source,
-    )
-    if is_column and features is not None and stratify not in (*features, model.response.name):
-        note(
-            f"The column {stratify!r} is named by stratify, so it is not a feature. To keep it as "
-            f"one, pass its values: stratify=data[{stratify!r}].to_numpy().",
-            warn=True,
-        )
-
-
-def _note_within_clusters(criteria: Sequence[Criterion], plan: Plan) -> None:
-    """A criterion that stays within folds answers another question when each is one cluster."""
-    clusters, folds = plan.units.clusters, plan.first
-    if clusters is None or not (
-        folds.is_partition and len(clusters.labels) == len(folds) < folds.n
-    ):
-        return
-    for each in criteria:
-        if each.within_folds and each.combine is None:
-            is_small = folds.n < _SMALL_CLUSTER * len(folds)
-            note(
-                f"Each fold is one cluster, so {each.name!r} compares rows within a cluster only, "
-                "while its full-sample value also compares clusters. For that, pass k=10 as well.",
-                warn=is_small,
-            )
-
-
-def _check_one_meaning(scorer: Scorer, models: Mapping[Any, ClaimedModel]) -> None:
-    check_same_measure(scorer.name, scorer.kind, models)
-    if scorer.criterion.score and "is_probability" in parameters_of(scorer.criterion.score):
-        scales = {Scorer.of(scorer.criterion, m, None).is_probability: n for n, m in models.items()}
-        if len(scales) > 1:
-            raise ValueError(
-                f"The criterion {scorer.name!r} does not mean the same for the model "
-                f"{scales[True]!r}, which predicts probabilities, and {scales[False]!r}, which "
-                "does not. Use 'mse' or 'auc'."
-            )
-
-
-def _check_nesting(candidates: Mapping[Any, Candidate], options: Options) -> None:
-    scorers = next(iter(candidates.values())).scorers
-    if not any(each.casewise for each in scorers):
-        raise ValueError(
-            f"interval='nested' needs a loss for each row, and {scorers[0].name!r} has none. Use a "
-            "casewise criterion, such as 'mse', 'brier' or 'log_score'."
-        )
-    if options.folds is not None:
-        note(
-            "The nested interval draws random folds of its own, and does not use those given. If "
-            "rows belong together, pass clusters=."
-        )
 
 
 def with_intervals(

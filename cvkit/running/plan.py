@@ -13,7 +13,7 @@ from cvkit.contract.folds import Folds, Resamples
 from cvkit.contract.scheme import Scheme
 from cvkit.contract.units import Spread, Units
 from cvkit.fitting.on_rows import FitOptions
-from cvkit.models import registry
+from cvkit.models import catalogue
 from cvkit.models.claimed import ClaimedModel
 from cvkit.running.options import Options
 from cvkit.scoring.figures import Influences
@@ -136,7 +136,7 @@ def _scheme(options: Options, model: ClaimedModel) -> Scheme:
     if isinstance(folds, type) and issubclass(folds, Scheme):
         raise TypeError(f"folds is the class {folds.__name__}. Pass {folds.__name__}(...).")
     if isinstance(folds, str) and folds not in (*model.source.columns, *model.source.index.names):
-        folds = registry.scheme(folds) or folds
+        folds = catalogue.scheme(folds) or folds
     return folds if isinstance(folds, Scheme) else GivenSplits(folds, model)
 
 

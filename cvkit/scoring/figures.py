@@ -1,11 +1,13 @@
 """From losses and influences to the figures that a result shows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cvkit.common.arrays import Array
-from cvkit.common.notes import note
+from cvkit.common.notes import Note, note
 from cvkit.contract.units import Spread
 from cvkit.scoring.intervals import Interval, corrected_interval, symmetric_interval
 from cvkit.scoring.scorer import Scorer
@@ -38,11 +40,11 @@ class Influences(NamedTuple):
 
     def by_row(self) -> "Influences":
         """With each row once, at its mean."""
-        counts = np.bincount(self.rows)
-        if counts.max() == 1:
+        places, rows = pd.factorize(self.rows)
+        if len(rows) == len(places):
             return self
-        rows = counts.nonzero()[0]
-        return Influences(np.bincount(self.rows, self.values)[rows] / counts[rows], rows)
+        means, order = np.bincount(places, self.values) / np.bincount(places), rows.argsort()
+        return Influences(means[order], rows[order])
 
 
 def bias_adjusted(value: float, full: float, all_rows: Array, sizes: Array) -> float | None:
@@ -90,17 +92,15 @@ def _unfinished(scorer: Scorer, value: float, scale: float) -> float:
     return brentq(lambda mean: scorer.finish(mean) - value, low, high, xtol=1e-300, rtol=1e-14)
 
 
-def check_value(scorer: Scorer, value: float, scored: str) -> None:
-    """Refuse NaN, and warn of an infinite value."""
+def check_value(scorer: Scorer, value: float, scored: str, causes: Sequence[Note] = ()) -> None:
+    """Refuse NaN, and warn of an infinite value. ``causes`` are the criterion's own notes."""
     if np.isnan(value):
         raise ValueError(
             f"The criterion {scorer.name!r} returned NaN for {scored}. Check that it is defined "
             "for this response and for every value that the model can predict."
         )
     if np.isinf(value):
-        cause = ": the model gave no chance, or no bound, to something that happened"
-        note(
-            f"The criterion {scorer.name!r} is infinite for {scored}"
-            f"{cause if scorer.casewise else ''}.",
-            warn=True,
-        )
+        cause = "".join(f" {text}" for text in dict.fromkeys(each.text for each in causes))
+        if scorer.casewise:
+            cause = " The model gave no chance, or no bound, to something that happened."
+        note(f"The criterion {scorer.name!r} is infinite for {scored}.{cause}", warn=True)

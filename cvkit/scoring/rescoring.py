@@ -19,8 +19,8 @@ def mean_losses(solution: Solution, batch: Folds, scorers: Sequence[Scorer]) -> 
     means = np.zeros((len(batch), len(scorers)))
     by_source: dict[str, list[tuple[int, Scorer]]] = {}
     for column, scorer in enumerate(scorers):
-        if solution.squared_error is not None and scorer.is_squared_error:
-            means[:, column] = solution.squared_error(scorer.unit_weights)
+        if (known := _closed_form(solution, scorer)) is not None:
+            means[:, column] = known
         else:
             by_source.setdefault(scorer.source, []).append((column, scorer))
     for source, readers in by_source.items():
@@ -36,6 +36,16 @@ def mean_losses(solution: Solution, batch: Folds, scorers: Sequence[Scorer]) -> 
     return means
 
 
+def _closed_form(solution: Solution, scorer: Scorer) -> Array | None:
+    if solution.squared_error is not None and scorer.is_squared_error:
+        return solution.squared_error(scorer.unit_weights)
+    loss, is_direct = scorer.criterion.loss, scorer.source == scorer.kind and scorer.trials is None
+    if solution.mean is None or loss is None or not (scorer.criterion.is_linear and is_direct):
+        return None
+    means = solution.mean(scorer.source, scorer.unit_weights)
+    return None if means is None else loss(None, means)
+
+
 def part_counts(counts: Array, parts: Sequence[str]) -> Array:
     """(parts, splits, n): how often each row counts in each part, from its training ``counts``."""
     tables = np.ones((len(parts), *counts.shape))
@@ -47,10 +57,8 @@ def part_counts(counts: Array, parts: Sequence[str]) -> Array:
 
 def part_scores(scorer: Scorer, predicted: Array, losses: Array | None, counts: Array) -> Array:
     """(parts, splits): the criterion of each split's predictions, (splits, n, ...), by part."""
-    weights, criterion = (
-        counts if scorer.weights is None else counts * scorer.weights,
-        scorer.criterion,
-    )
+    weights = counts if scorer.weights is None else counts * scorer.weights
+    criterion = scorer.criterion
     if losses is not None:
         if np.isfinite(losses).all():
             totals = np.einsum("wmn,mn->wm", weights, losses)

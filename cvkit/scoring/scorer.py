@@ -11,7 +11,7 @@ from cvkit.common.arrays import Array, Rows
 from cvkit.contract.criteria import Criterion, name_of, squared_error
 from cvkit.contract.kinds import DEVIANCE, LABEL, MEAN, PROBABILITY, PredictionKind
 from cvkit.contract.response import Response
-from cvkit.models import registry
+from cvkit.models import catalogue
 from cvkit.models.claimed import ClaimedModel, parameters_of
 
 
@@ -32,8 +32,8 @@ def _read_criterion(given: Any) -> Criterion:
     if isinstance(given, Criterion):
         return given
     if isinstance(given, str):
-        return registry.criterion(given)
-    if adapted := registry.adapted_criterion(given):
+        return catalogue.criterion(given)
+    if adapted := catalogue.adapted_criterion(given):
         return adapted
     if callable(given):
         return Criterion(name_of(given), score=given, better=None)

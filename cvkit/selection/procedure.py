@@ -8,7 +8,7 @@ import numpy as np
 
 from cvkit.contract.criteria import name_of
 from cvkit.fitting.on_rows import ModelOnRows
-from cvkit.models import registry
+from cvkit.models import catalogue
 from cvkit.models.claimed import ClaimedModel
 from cvkit.selection.training import Step, Training
 
@@ -19,7 +19,7 @@ def read_steps(select: Any) -> list[Step]:
         return []
     steps = []
     for each in select if isinstance(select, list | tuple) else [select]:
-        each = registry.procedure(each)() if isinstance(each, str) else each
+        each = catalogue.procedure(each)() if isinstance(each, str) else each
         if isinstance(each, type) or not callable(each):
             raise TypeError(
                 f"select={each!r} is not a selection step. Give a name such as 'stepwise', "

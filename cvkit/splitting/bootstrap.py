@@ -73,6 +73,12 @@ class Bootstrap(Scheme):
     def combine(self, scores: SplitScores) -> Combined:
         criterion, full = scores.criterion, scores.full
         if self.estimator == "optimism":
+            if np.isinf(full) and criterion.loss is None:
+                raise ValueError(
+                    f"The criterion {criterion.name!r} is infinite for the fit to all rows, as "
+                    "when a flexible model separates the classes of its own training rows, so it "
+                    "cannot be corrected for optimism. Use k-fold cross-validation."
+                )
             optimism = _mean(scores.on_training_rows - scores.on_all_rows, criterion)
             return Combined(full - optimism, optimism)
         left_out = (

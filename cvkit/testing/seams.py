@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvkit.contract.units import Units
 from cvkit.fitting.solvers import without_predictors
-from cvkit.models import registry
+from cvkit.models import catalogue
 from cvkit.scoring import rescoring
 from cvkit.splitting import leaks
 from cvkit.testing.trial import Trial
@@ -35,7 +35,7 @@ def response(trial: Trial) -> Iterator[str]:
         trial.folds
     ):
         yield "baseline() does not give one prediction for each split"
-    registry.criterion(whole.criterion)
+    catalogue.criterion(whole.criterion)
 
 
 def description(trial: Trial) -> Iterator[str]:
@@ -43,10 +43,8 @@ def description(trial: Trial) -> Iterator[str]:
     if not info.data.index.equals(trial.described.data.index):
         yield "prepare changed the rows"
     if info.standalone is not None:
-        ours, theirs = (
-            trial.on(np.arange(model.n)).estimates(),
-            model.binding.estimates(info.standalone()),
-        )
+        ours = trial.on(np.arange(model.n)).estimates()
+        theirs = model.binding.estimates(info.standalone())
         if ours is not None and theirs is not None:
             # The user's own fit has only its optimiser's accuracy.
             values = [pd.Series(each.coefficients) for each in (ours, theirs)]

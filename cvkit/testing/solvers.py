@@ -106,10 +106,8 @@ def _figures(
         errors = trial.model.response.values[on.positions] - refit.predict("mean", every)[0]
         yield "squared error", solution.squared_error(None)[j], np.mean(errors**2)
     if solution.coefficients is not None and refit.coefficients is not None:
-        ours, theirs = (
-            solution.coefficients()[j],
-            pd.Series(refit.coefficients()[0], dtype=float).dropna(),
-        )
+        ours = solution.coefficients()[j]
+        theirs = pd.Series(refit.coefficients()[0], dtype=float).dropna()
         named = (
             pd.Series(ours, solver.coefficient_names)
             if isinstance(ours, np.ndarray)

@@ -36,10 +36,8 @@ def _counterparts(fit: FunctionFit, data: pd.DataFrame) -> tuple[pd.DataFrame, p
     kept = np.flatnonzero(places >= 0)
     if not len(kept):
         return None
-    theirs, ours = (
-        inner.frame.take(kept),
-        data.set_axis(recipe.index[data.index]).take(places[kept]),
-    )
+    theirs = inner.frame.take(kept)
+    ours = data.set_axis(recipe.index[data.index]).take(places[kept])
     # The labels may be new ones, after reset_index. If so, the responses do not line up.
     values = inner.response.values[kept].reshape(len(kept), -1)[:, 0]
     column = ours[recipe.response_columns[0]]

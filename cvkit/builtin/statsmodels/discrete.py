@@ -73,10 +73,8 @@ def describe(result: Any, data: pd.DataFrame | None) -> ModelInfo:
     fit, model = StatsmodelsFit.of(result, data), result.model
     offsets = ("offset", "exposure") if type(model).__name__ == "Poisson" else ("offset",)
     cases = {"y": fit.y} | total_offset(model, offsets)
-    family, estimate = (
-        Family.of(_FAMILIES[type(model).__name__]),
-        Estimate(fit.params),
-    )
+    family = Family.of(_FAMILIES[type(model).__name__])
+    estimate = Estimate(fit.params)
     recorded = getattr(result, "mle_settings", {})
     if not str(recorded.get("optimizer")).startswith("l1"):
         return fit.describe(Discrete(cases, family, model_class=type(model)), estimate)

@@ -128,14 +128,17 @@ class GLMFolds(IteratedSolver):
         counts = folds.training_sums(rows.per_row("frequencies") * np.ones(len(X)))
         return misfit / (counts - X.shape[1])
 
-    def _squared_errors(self, changes: Array, weights: Array | None) -> Array:
+    def _mean_loss(self, kind: Kind, changes: Array, weights: Array | None) -> Array:
+        """Each split's mean over all rows of a kind of prediction; of a mean, its squared error."""
         rows = self._rows
+        sign = -1 if kind == "log_density" else 1  # a series is checked against a positive total
 
         def parts(eta: Array, block: Rows) -> Array:
-            squares = (rows.y[block] - rows.family.mean(eta)) ** 2
-            return squares / len(rows.y) if weights is None else squares * weights[block]
+            values = rows.from_linear(kind, eta, block, rows.known_dispersion)
+            losses = (rows.y[block] - values) ** 2 if kind == "mean" else sign * values
+            return losses / len(rows.y) if weights is None else losses * weights[block]
 
-        return self._total("squares", weights, parts).totals(changes)
+        return sign * self._total(kind, weights, parts).totals(changes)
 
     def solution(self, folds: Folds, coefficients: Array, declined: Array) -> Solution:
         rows, X = self._rows, self.basis.matrix
@@ -151,10 +154,16 @@ class GLMFolds(IteratedSolver):
             dispersion = None if kind in ("mean", "deviance") else dispersions()[folds.owner]
             return rows.from_linear(kind, eta, folds.rows, dispersion)
 
+        def mean(kind: Kind, weights: Array | None) -> Array | None:
+            is_fixed = kind == "deviance" or rows.known_dispersion is not None
+            return self._mean_loss(kind, changes, weights) if is_fixed else None
+
+        has_series = self.series_pays(folds)
         return Solution(
             predict,
             held_out,
             lambda: self.basis.to_design(coefficients.T).T,
             declined,
-            partial(self._squared_errors, changes) if self.series_pays(folds) else None,
+            partial(self._mean_loss, "mean", changes) if has_series else None,
+            mean=mean if has_series else None,
         )

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from cvkit.builtin.statsmodels.linear_folds import weighted
+from cvkit.builtin.statsmodels.normal import weighted
 from cvkit.kit import Array, Effects, Estimate, Estimator, Family, Kind, Rows, at_quantiles
 
 

@@ -80,8 +80,9 @@ class SeparatedFolds(FoldSolver):
         start = Estimate(
             np.zeros(others.rank), state=estimate.state._replace(information=information)
         )
-        changes = GLMFolds.of(rows, reduced, start, approximate)
-        return changes and cls(
+        if (changes := GLMFolds.of(rows, reduced, start, approximate)) is None:
+            return None
+        return cls(
             changes, table, basis.to_design(others.back), basis.to_design(estimate.coefficients)
         )
 
@@ -94,7 +95,7 @@ class SeparatedFolds(FoldSolver):
     def solve(self, folds: Folds) -> Solution:
         solution = self._changes.solve(folds)
         changes = solution.coefficients
-        assert changes is not None
+        assert changes is not None and solution.declined is not None
         lacks_pattern = (folds.training_sums(self._patterns) < 0.5).any(axis=1)
         return solution._replace(
             coefficients=lambda: self._coefficients + changes() @ self._to_design.T,

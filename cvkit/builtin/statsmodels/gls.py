@@ -11,7 +11,7 @@ from statsmodels.regression.linear_model import GLS
 
 from cvkit import ModelInfo
 from cvkit.builtin.statsmodels.linear import LeastSquares, describe_weighted
-from cvkit.builtin.statsmodels.linear_folds import NORMAL_KINDS, NORMAL_MEASURES, normal_prediction
+from cvkit.builtin.statsmodels.normal import NORMAL_KINDS, NORMAL_MEASURES, normal_prediction
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,
@@ -50,10 +50,8 @@ class Covariance:
         whitened, log_det = self.whitener @ padded, -_log_det(self.whitener)
         if not absent.any():
             return whitened, log_det
-        free, factor = (
-            self.whitener[:, absent],
-            np.linalg.cholesky(self.precision[absent][:, absent]),
-        )
+        free = self.whitener[:, absent]
+        factor = np.linalg.cholesky(self.precision[absent][:, absent])
         whitened -= free @ linalg.cho_solve((factor, True), free.T @ whitened)
         return whitened, log_det + _log_det(factor)
 

@@ -9,10 +9,10 @@ import pandas as pd
 from statsmodels.regression.linear_model import OLS, WLS
 
 from cvkit import Design, FoldSolver, ModelInfo
-from cvkit.builtin.statsmodels.linear_folds import (
+from cvkit.builtin.statsmodels.linear_folds import LinearFolds
+from cvkit.builtin.statsmodels.normal import (
     NORMAL_KINDS,
     NORMAL_MEASURES,
-    LinearFolds,
     normal_prediction,
     weighted,
 )

@@ -1,12 +1,12 @@
 """Exact least squares for many splits at once, as changes from the full fit."""
 
 from functools import cache, cached_property
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from cvkit import Folds, FoldSolver, Solution
+from cvkit.builtin.statsmodels.normal import normal_prediction, weighted
 from cvkit.kit import (
     Array,
     Basis,
@@ -14,7 +14,6 @@ from cvkit.kit import (
     FoldRows,
     Kind,
     as_run,
-    at_quantiles,
     gram,
     largest_growth,
     squared_norms,
@@ -24,25 +23,6 @@ from cvkit.kit import (
 # If a split's own rows hold all but this share of the residual sum of squares, they are so
 # extreme that removing them from the full fit would cancel away the digits.
 _LEAST_REMAINING = 1e-8
-
-NORMAL_KINDS = ("mean", "log_density", "deviance", "quantile")
-NORMAL_MEASURES = {"deviance": "Gaussian", "log_density": "density"}
-
-
-def weighted(values: Array, weights: Array | None) -> Array:
-    return values if weights is None else values * weights
-
-
-def normal_prediction(
-    kind: Kind, mean: Array, y: Array, variance: Any, weights: Array | None
-) -> Array:
-    """The unit deviance, the log density or quantiles, under normal errors."""
-    if kind == "deviance":
-        return (y - mean) ** 2
-    variance = variance if weights is None else variance / weights
-    if kind == "log_density":
-        return -(np.log(2 * np.pi * variance) + (y - mean) ** 2 / variance) / 2
-    return at_quantiles(kind, lambda q: mean + np.sqrt(variance) * NormalDist().inv_cdf(q))
 
 
 class LinearFolds(FoldSolver):
@@ -135,12 +115,24 @@ class LinearFolds(FoldSolver):
     ) -> Solution:
         basis, y, weights = self._basis, self._y, self._weights
 
+        @cache
+        def variances() -> Array:
+            return remaining / (folds.training_sums(np.ones(folds.n)) - basis.rank)
+
+        def mean(kind: Kind, score_weights: Array | None) -> Array | None:
+            if kind == "deviance":
+                return squared_error(score_weights)
+            if weights is not None:
+                return None
+            return (
+                -(np.log(2 * np.pi * variances()) + squared_error(score_weights) / variances()) / 2
+            )
+
         def predicted(kind: Kind, errors: Array, rows: Any, splits: Any) -> Array:
             if kind == "mean":
                 return y[rows] - errors
-            variance = remaining / (folds.training_sums(np.ones(folds.n)) - basis.rank)
             own = None if weights is None else weights[rows]
-            return normal_prediction(kind, y[rows] - errors, y[rows], variance[splits], own)
+            return normal_prediction(kind, y[rows] - errors, y[rows], variances()[splits], own)
 
         def predict(kind: Kind, block: slice) -> Array:
             errors = self._residuals[block] - changes() @ basis.matrix[block].T
@@ -154,6 +146,7 @@ class LinearFolds(FoldSolver):
             lambda: basis.to_design((self._coefficients + changes()).T).T,
             unsafe | (remaining < _LEAST_REMAINING * self._total),
             squared_error,
+            mean=mean,
         )
 
     @cached_property

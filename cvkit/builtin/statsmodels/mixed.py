@@ -10,7 +10,7 @@ from scipy import sparse
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VCSpec
 
 from cvkit import Folds, ModelInfo
-from cvkit.builtin.statsmodels.linear_folds import NORMAL_KINDS, NORMAL_MEASURES, normal_prediction
+from cvkit.builtin.statsmodels.normal import NORMAL_KINDS, NORMAL_MEASURES, normal_prediction
 from cvkit.kit import (
     STOPPED_SHORT,
     Array,

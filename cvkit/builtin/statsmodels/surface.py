@@ -80,10 +80,8 @@ class Surface:
             information[self.places[k], self.places[j]] = block.T
         score = self._totals(slopes)
         if free is not None:
-            score, information = (
-                score * free,
-                np.where(np.outer(free, free), information, np.diag(~free)),
-            )
+            score = score * free
+            information = np.where(np.outer(free, free), information, np.diag(~free))
         if not np.isfinite(information).all():
             return score, information
         information = made_positive(information)
