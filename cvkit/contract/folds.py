@@ -24,6 +24,12 @@ class Windows(Lazy[Array]):
     def take(self, places: Array | slice) -> "Windows":
         return Windows(self.order, self.starts[places], self.stops[places])
 
+    def masks(self, n: int) -> Array:
+        """(sets, n): one for the rows in each set, and zero for the others."""
+        ranks = np.full(n, -1)
+        ranks[self.order] = np.arange(len(self.order))
+        return 1.0 * ((ranks >= self.starts[:, None]) & (ranks < self.stops[:, None]))
+
 
 class Folds:
     """Splits of ``n`` rows. It reads as a sequence of arrays of test positions.
@@ -211,6 +217,8 @@ class Folds:
         """(splits, n): how often each split trains on each row. Ask it only of a batch."""
         if self.trains is None:
             return self.training_mask(slice(0, self.n))
+        if isinstance(self.trains, Windows):
+            return self.trains.masks(self.n)
         return np.array([np.bincount(train, minlength=self.n) for train in self.trains], float)
 
     @cached_property

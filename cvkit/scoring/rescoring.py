@@ -24,7 +24,7 @@ def mean_losses(solution: Solution, batch: Folds, scorers: Sequence[Scorer]) -> 
         else:
             by_source.setdefault(scorer.source, []).append((column, scorer))
     for source, readers in by_source.items():
-        for block in blocks(batch.n, min(len(batch), 2**10)):
+        for block in blocks(batch.n, 1 if len(batch) == 1 else min(max(len(batch), 32), 2**10)):
             predicted = solution.predict(source, block)
             for column, scorer in readers:
                 losses = scorer.losses(predicted, block, len(batch))

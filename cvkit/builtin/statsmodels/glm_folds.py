@@ -98,7 +98,7 @@ class GLMFolds(IteratedSolver):
 
     def scores(self, folds: Folds, parameters: Array, splits: Array) -> Array:
         rows, X, total = self._rows, self.basis.matrix, np.zeros(parameters.shape)
-        for block in blocks(len(X), min(max(len(splits), 16), 256)):
+        for block in blocks(len(X), min(max(len(splits), 32), 256)):  # read twice, from the cache
             scores = rows.scores(rows.etas(parameters, X, block), block)
             total += folds.weigh(scores, block, splits) @ X[block]
         return total

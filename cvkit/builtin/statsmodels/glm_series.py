@@ -79,7 +79,7 @@ class TotalSeries:
     def totals(self, changes: Array, folds: Folds | None = None) -> Array:
         """Over all rows, or over each split's training rows.
 
-        Where the third order may reach 1e-8 of a total, that total is summed row by row.
+        Where the third order may reach 1e-7 of a total, that total is summed row by row.
         """
         X = self._basis.matrix
         totals = self._total + np.vecdot(changes, self._gradient + changes @ self._hessian / 2)
@@ -88,7 +88,7 @@ class TotalSeries:
             totals -= folds.sums(self._parts(eta, folds.rows))
         size = np.sqrt(np.vecdot(changes, changes @ self._basis.gram))
         move = self._longest * size
-        sound = (move < self._reach) & (self._third * move * size**2 / 6 < 1e-8 * totals)
+        sound = (move < self._reach) & (self._third * move * size**2 / 6 < 1e-7 * totals)
         sound &= totals > 1e-4 * self._total  # else the subtraction has cancelled too many digits
         if len(rest := (~sound).nonzero()[0]):
             totals[rest] = exact_totals(self._parts, X, self._eta, changes[rest], folds, rest)
