@@ -225,14 +225,17 @@ class LaplaceProblem(GeneralisedProblem):
         touched = TouchedGroups(self.design, self.rows, self.weights, spherical, folds.held)
         parameters, converged = np.tile(centre, (m, 1)), np.zeros(m, dtype=bool)
         if expansion is not None:
+            evaluated, gradient = np.empty((2, *parameters.shape))
 
             def evaluate(parameters: Array, folds: Array) -> tuple[Array, Array]:
                 whole, change = expansion(parameters), touched(parameters, folds)
-                return whole[0] + change[0], whole[1] + change[1]
+                evaluated[folds], gradient[folds] = parameters, whole[1] + change[1]
+                return whole[0] + change[0], gradient[folds]
 
             start = Start(parameters, np.tile(np.linalg.inv(hessian), (m, 1, 1)))
             parameters, _, _, converged, _ = descend(evaluate, start, tolerance_for(self.design))
-            gradient = evaluate(parameters, np.arange(m))[1]
+            if len(moved := np.flatnonzero((parameters != evaluated).any(axis=1))):
+                evaluate(parameters[moved], moved)
             converged &= distances(gradient, start.inverse) < CERTIFIED
             converged &= expansion.covers(parameters) & self.unimodal_folds(folds)
         rest = np.flatnonzero(~converged)

@@ -67,8 +67,10 @@ def descend(
         rates[:, live] = rates[1, live], np.fmin(size / last_size[live], 1)
         last_size[live] = size
         done = size * np.maximum(rates[:, live].max(axis=0), 0.01) < tolerance
-        point[live[done]] += step[done]
-        deviance[live[done]] -= decrement[done] / 2
+        # A point that is near enough already stays, so that its evaluation can serve again.
+        finishes = done & (size >= tolerance)
+        point[live[finishes]] += step[finishes]
+        deviance[live[finishes]] -= decrement[finishes] / 2
         # Rounding may hide whatever descent is left.
         stalled = (damping[live] < 1e-8) | (rejections[live] > _MOST_REJECTIONS)
         converged[live] = done | (stalled & (size < 1e-3))

@@ -1,5 +1,6 @@
 """Where the leading factor meets the other factors, and the products that this makes sparse."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -79,6 +80,8 @@ class Coupling:
         self.cells, found = np.unique(cells, return_inverse=True)
         self.row_cells = found.reshape(len(met), -1)
 
+        self._latest_matrix: sparse.csr_array | None = None
+
         degrees = np.diff(self.starts)
         self.n_pairs = pairs = int(degrees @ (degrees + 1)) // 2
         cheaper_dense = levels * self.width**2 < _FLOPS_PER_PAIR * pairs
@@ -88,10 +91,15 @@ class Coupling:
     def matrix(self, values: Array) -> sparse.csr_array:
         """``B`` for all training sets, block diagonal: (m * q * G, m * width)."""
         m, q, _ = values.shape
-        columns = (self.slot + self.width * np.arange(m).repeat(q)[:, None]).ravel()
-        starts = (self.starts[:-1] + self.n_entries * np.arange(m * q)[:, None]).ravel()
-        shape = (m * q * self.levels, m * self.width)
-        return sparse.csr_array((values.ravel(), columns, np.append(starts, values.size)), shape)
+        if (latest := self._latest_matrix) is None or latest.nnz != values.size:
+            columns = (self.slot + self.width * np.arange(m).repeat(q)[:, None]).ravel()
+            starts = (self.starts[:-1] + self.n_entries * np.arange(m * q)[:, None]).ravel()
+            shape = (m * q * self.levels, m * self.width)
+            parts = values.ravel(), columns, np.append(starts, values.size)
+            latest = self._latest_matrix = sparse.csr_array(parts, shape)
+        matrix = copy.copy(latest)  # scipy is slow to check a pattern
+        matrix.data = values.ravel()
+        return matrix
 
     def through_levels(self, matrices: Array, values: Array) -> Array:
         """Multiply each entry's values by its level's matrix in (m, q, q, G)."""

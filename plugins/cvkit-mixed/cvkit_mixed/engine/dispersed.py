@@ -88,7 +88,10 @@ class NegativeBinomial(Dispersed):
         super().__init__(eta, y, dispersion)
         self._terms = count_terms(y, dispersion) if terms is None else terms
         self._excess = dispersion * self.mean
-        self._shrinkage = 1 / (1 + self._excess)
+
+    @cached_property
+    def _shrinkage(self) -> Array:
+        return 1 / (1 + self._excess)
 
     @cached_property
     def _log(self) -> Array:
@@ -171,14 +174,15 @@ class ZeroInflated(Likelihood):
     Given its response, a row came from the count with probability ``w``: one, unless it is zero.
     The score is ``w`` times the count's, and the curvature, which can be negative, is
     ``w c - w (1 - w) s^2`` for the count's score ``s`` and curvature ``c``.
+    ``log_complement`` is ``log(1 - expit(logit))``, which is costly and serves many predictors.
     """
 
     canonical, observed, concave = False, True, False
     link = staticmethod(np.log)  # type: ignore[assignment]
 
-    def __init__(self, count: Likelihood, logit: Array) -> None:
+    def __init__(self, count: Likelihood, logit: Array, log_complement: Array) -> None:
         super().__init__(count.eta, count.y)
-        self.count, self._logit = count, logit
+        self.count, self._logit, self._log_complement = count, logit, log_complement
         self._of_count = count.log_likelihood
         # The odds that a row is an extra zero, given its response, stop short of overflowing.
         self._log_odds = np.minimum(logit - self._of_count, 600)
@@ -203,7 +207,7 @@ class ZeroInflated(Likelihood):
     @property
     def log_likelihood(self) -> Array:
         larger_part = np.where(self.y == 0, self._logit - self._log_odds, self._of_count)
-        return larger_part + np.log1p(self._odds) + special.log_expit(-self._logit)
+        return larger_part + np.log1p(self._odds) + self._log_complement
 
     @property
     def score(self) -> Array:

@@ -14,6 +14,7 @@ from cvkit_mixed.engine.system import System, factorise
 
 _FAR = 3.0  # a longer Newton step is replaced by one in which no row asks to move further
 _MOST_UNSAFE_STEPS = 30  # with more, a mode is about to vanish, and the approximation fails
+_SHORT_STEP = 0.1  # in the linear predictor; over it, curvatures change by about a tenth
 _SLOW_STEPS = 6  # a good start needs fewer
 
 
@@ -58,6 +59,7 @@ class ModeFinder:
     ) -> None:
         self.design, self.rows, self._all_weights = design, rows, weights
         self._folds = np.arange(0)
+        self._last_system: System | None = None
         self.starts = np.zeros((weights.shape[1], 1, design.size))
         if spherical is not None:
             self.starts[...] = spherical
@@ -65,7 +67,7 @@ class ModeFinder:
     def _select(self, folds: Array) -> None:
         if not np.array_equal(folds, self._folds):
             self._folds, self._weights = folds, self._all_weights.take(folds, axis=1)
-            self._used = self._weights > 0
+            self._used, self._last_system = self._weights > 0, None
             self._y = self.rows.y.repeat(len(folds), axis=1)  # numpy broadcasts short rows slowly
             if self.rows.inflation is not None:
                 self._rivals = RivalModes(self.design, self.rows, self._weights)
@@ -80,6 +82,7 @@ class ModeFinder:
         self._likelihood = rows.given(nuisance)
         eta = rows.predictor(coefficients)
         eta += design.on_rows(design.scale(roots, spherical))
+        is_refined = self._step_with_last_system(roots, eta, spherical)
         for count in range(MOST_STEPS if rows.inflation is None else _MOST_UNSAFE_STEPS):
             if count == _SLOW_STEPS:
                 self._restart(roots, nuisance, eta, spherical)
@@ -98,7 +101,7 @@ class ModeFinder:
                 self._shorten(point, eta, spherical, step, change)
             spherical = spherical + step
             # A first step is as large as the parameters' own, and its error would mislead BFGS.
-            if size > tolerance * (1 if count else 1e-3):
+            if size > tolerance * (1 if count or is_refined else 1e-3):
                 eta = eta + change
                 continue
             moved = np.zeros(len(folds), dtype=bool)
@@ -110,8 +113,26 @@ class ModeFinder:
         else:
             spherical[unsafe | (abs(change * self._used).max(axis=0) > tolerance)] = np.nan
         settled = np.isfinite(spherical).all(axis=(1, 2))
+        self._last_system = system if point.concave and settled.all() else None
         self.starts[folds[settled]] = spherical[settled]
         return Modes(spherical, change, point, system, weights, score, curvature, tied)
+
+    def _step_with_last_system(self, roots: list[Array], eta: Array, spherical: Array) -> bool:
+        """Take a first step, in place, with the last call's ``M``, if that step is short.
+
+        Its error is of the second order, like Newton's, and it spares a factorisation.
+        """
+        if self._last_system is None:
+            return False
+        design, score = self.design, self._weights * self._likelihood(eta, self._y).score
+        gradient = design.scale([root.mT for root in roots], design.totals(score)) - spherical
+        step = self._last_system.solve(gradient)
+        change = design.on_rows(design.scale(roots, step))
+        if not (np.isfinite(step).all() and largest_move(change, self._used) < _SHORT_STEP):
+            return False
+        eta += change
+        spherical += step
+        return True
 
     def _newton(
         self, roots: list[Array], spherical: Array, score: Array, curvature: Array

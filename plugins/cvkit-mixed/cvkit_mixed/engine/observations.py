@@ -115,7 +115,8 @@ class Observations:
         if self.inflation is None:
             return uninflated
         logit = self.inflation @ self.inflation_coefficients(nuisance).T
-        return lambda eta, y: ZeroInflated(uninflated(eta, y), logit)
+        log_complement = special.log_expit(-logit)
+        return lambda eta, y: ZeroInflated(uninflated(eta, y), logit, log_complement)
 
     def penalty(self, nuisance: Array) -> Array:
         """What the ridge adds to the deviance."""

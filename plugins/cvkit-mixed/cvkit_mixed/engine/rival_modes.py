@@ -7,23 +7,32 @@ they are counts and its effect is very low. Laplace's approximation is taken at 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from cvkit.kit import Array
+from cvkit.kit import Array, blocks
 from cvkit_mixed.engine.design import RandomDesign, summing_matrix
 from cvkit_mixed.engine.observations import Observations
 
 _MOSTLY = 0.7  # of a level's weight; with fewer zeros, its positive counts settle its effect
 _GRID = np.arange(-6, 2.1, 0.25)  # in standard deviations of the effect
 _NEAR_TIE = 0.5  # in log-likelihood: more than the grid can miss a peak by
+_CELLS = 2**14  # the likelihood's many temporary arrays stay in the cache at this size
 
 
 class _Levels(NamedTuple):
-    """The levels of one factor that have mostly zeros in some training set, and their rows."""
+    """The levels of one factor that have mostly zeros in some training set, and their rows.
+
+    Attributes:
+        slots: Where the levels' effects lie.
+        codes: Each row's place among these levels.
+        members: Sums the rows by level.
+    """
 
     place: int
-    levels: Array
+    slots: Array
     rows: Array
     codes: Array
+    members: sparse.csc_array
     observations: Observations
 
 
@@ -33,11 +42,13 @@ class RivalModes:
     def __init__(self, design: RandomDesign, rows: Observations, weights: Array) -> None:
         self._design, self._weights, self._factors = design, weights, []
         for place, each in enumerate(design.groupings):
-            members = summing_matrix(each.codes, each.levels)
-            mostly = (members @ (weights * ((rows.y == 0) - _MOSTLY)) > 0).any(axis=1)
-            if len(chosen := np.flatnonzero(mostly[each.codes])):
+            excess = summing_matrix(each.codes, each.levels) @ (weights * ((rows.y == 0) - _MOSTLY))
+            if len(chosen := np.flatnonzero((excess > 0).any(axis=1)[each.codes])):
                 levels, codes = np.unique(each.codes[chosen], return_inverse=True)
-                self._factors.append(_Levels(place, levels, chosen, codes, rows.take(chosen)))
+                slots, members = design.slots[place][levels], summing_matrix(codes, len(levels))
+                self._factors.append(
+                    _Levels(place, slots, chosen, codes, members, rows.take(chosen))
+                )
 
     def move(
         self, roots: list[Array], nuisance: Array, eta: Array, spherical: Array
@@ -48,28 +59,40 @@ class RivalModes:
             For each training set, whether one moved, and whether one has a rival nearly as high.
         """
         moved, tied = np.zeros((2, len(spherical)), dtype=bool)
-        for place, levels, rows, codes, observations in self._factors:
-            members = summing_matrix(codes, len(levels))
+        for factor in self._factors:
+            place, slots, rows, codes, members, _ = factor
             Z = self._design.groupings[place].columns[rows]
-            slots = self._design.slots[place][levels]
             direction = (members @ Z) @ roots[place]  # (m, levels, q)
             direction /= np.linalg.norm(direction, axis=2, keepdims=True) + 1e-300
             reach = np.einsum("mnq,mnq->nm", Z @ roots[place], direction[:, codes])
             now = np.einsum("mgq,mgq->gm", spherical[:, 0, slots], direction)
-            base, weights = eta[rows] - reach * now[codes], self._weights[rows]
+            gains = self._gains(factor, nuisance, eta[rows], reach, now)
 
-            likelihood = observations.given(nuisance)
-            points = likelihood(base + reach * _GRID[:, None, None], observations.y)
-            values = np.array([members @ each for each in weights * points.log_likelihood])
-            values -= _GRID[:, None, None] ** 2 / 2
-            current = likelihood(eta[rows], observations.y).log_likelihood
-            values -= members @ (weights * current) - now**2 / 2
-
-            shift = np.where(values.max(axis=0) > 1e-6, _GRID[values.argmax(axis=0)] - now, 0)
+            shift = np.where(gains.max(axis=0) > 1e-6, _GRID[gains.argmax(axis=0)] - now, 0)
             eta[rows] += reach * shift[codes]
             spherical[:, 0, slots] += shift.T[..., None] * direction
             moved |= shift.any(axis=0)
-            inner = values[1:-1]
-            peaks = (inner > values[:-2]) & (inner > values[2:]) & (inner > -_NEAR_TIE)
+            inner = gains[1:-1]
+            peaks = (inner > gains[:-2]) & (inner > gains[2:]) & (inner > -_NEAR_TIE)
             tied |= (peaks & (abs(_GRID[1:-1, None, None] - now) > 0.25)).any(axis=(0, 1))
         return moved, tied
+
+    def _gains(
+        self, factor: _Levels, nuisance: Array, eta: Array, reach: Array, now: Array
+    ) -> Array:
+        """What each level's penalised log-likelihood gains at each point: (grid, levels, m).
+
+        A level lies at ``now`` on the grid, and a unit of it adds ``reach`` to a row's ``eta``.
+        """
+        likelihood, y = (
+            factor.observations.given(nuisance),
+            factor.observations.y.repeat(len(nuisance), axis=1),
+        )
+        base, weights = eta - reach * now[factor.codes], self._weights[factor.rows]
+        current, totals = likelihood(eta, y).log_likelihood, []
+        for part in blocks(len(_GRID), eta.size, _CELLS):
+            values = likelihood(base + reach * _GRID[part, None, None], y).log_likelihood
+            by_row = (weights * (values - current)).swapaxes(0, 1).reshape(len(eta), -1)
+            totals.append(factor.members @ by_row)
+        gains = np.hstack(totals).reshape(len(now), len(_GRID), -1).swapaxes(0, 1)
+        return gains - (_GRID[:, None, None] ** 2 - now**2) / 2
