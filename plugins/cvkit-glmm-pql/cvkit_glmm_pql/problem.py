@@ -17,11 +17,12 @@ from cvkit_mixed import kit
 
 MOST_ITERATIONS = 10
 _SETTLED = 1e-6  # the squared change in the linear predictor, relative to its squared length
+_DIVERGED = 200.0  # a linear predictor this far on the wrong side has lost its row's weight
 _UNEVEN = 1e3  # times the mean weight in the GLM; cross-products lose as many digits as that has
 _UNSETTLED = (
-    f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations, as it can with "
-    "sparse events or a large variance. The last one is used, as in R. cvkit_mixed.glmm() "
-    "maximises a likelihood instead."
+    f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations, as it can "
+    "with sparse events, a large variance or very uneven counts. The last one is used, as in R, "
+    "and may be far from a solution. Use cvkit_mixed.glmm(), which maximises a likelihood."
 )
 
 
@@ -40,7 +41,10 @@ class PQLProblem(kit.GeneralisedProblem):
         innermost = max(groupings, key=lambda each: each.levels)
         self.times, self.clusters = times, innermost.codes
         if times is not None:
-            self.step = _step_of_series(groupings, innermost, times)
+            self._divisor = _divisor_of_gaps(groupings, innermost, times)
+            # The search counts time in the gaps' own unit, as phi ** 7 is too flat near zero.
+            # Gaps that are all even stay so, because they allow no negative correlation.
+            self.step = self._divisor if self._divisor % 2 else self._divisor // 2
         self.glm = kit.fit_glm(self.rows, self.weights)
         weight = family.likelihood(self.rows.predictor(self.glm)).weight
         self.unit_weight = float((self.weights * weight).mean())
@@ -49,9 +53,19 @@ class PQLProblem(kit.GeneralisedProblem):
     def n_variance_parameters(self) -> int:
         return super().n_variance_parameters + (self.times is not None)
 
+    def contradicts(self, eta: Array) -> Array:
+        """Which responses would be impossible if their linear predictors ran off to infinity."""
+        return np.where(eta > 0, self.family.is_count | (self.rows.y < 1), self.rows.y > 0)
+
     def fit(self) -> kit.FullFit:
         with np.errstate(all="ignore"):
             path = _Path(self, np.ones((self.n, 1)), np.zeros(1, dtype=bool))
+        if path.overshoot[0] > _DIVERGED:
+            raise ValueError(
+                f"PQL diverged: a linear predictor reached {path.overshoot[0]:.3g}. Its steps "
+                "overshoot where a fitted mean is near its limit and the response is not. Use "
+                "cvkit_mixed.glmm(), which checks each step."
+            )
         if not np.isfinite(path.fits.coefficients).all() or not path.fits.scale[0] > 0:
             raise ValueError(
                 f"PQL broke down in iteration {path.iterations[0]}: its working model has no "
@@ -63,7 +77,8 @@ class PQLProblem(kit.GeneralisedProblem):
         details = {"iterations": int(path.iterations[0])}
         if self.times is not None:
             per_step = np.tanh(path.fits.parameters[0, -1])
-            details["ar1"] = np.copysign(abs(per_step) ** (1 / self.step), per_step)
+            sign = np.sign(per_step) if self._divisor % 2 else 1
+            details["ar1"] = sign * abs(per_step) ** (1 / self.step)
         covariance = path.fits.scale[0] * path.unscaled[0]
         return kit.FullFit(path.fits, covariance, None, details, path.unimodal[0])
 
@@ -71,12 +86,17 @@ class PQLProblem(kit.GeneralisedProblem):
         path = _Path(self, kit.training_rows(folds), self.unimodal_folds(folds))
         bounded = self.is_bounded(path.fits.scale * np.trace(path.unscaled, axis1=1, axis2=2))
         # A path that has not settled magnifies rounding, so only a fresh fit can say where it ends.
-        sound = bounded & (path.fits.scale > 0) & ~path.unsettled
+        sound = bounded & (path.fits.scale > 0) & ~path.unsettled & (path.overshoot <= _DIVERGED)
         return path.fits._replace(converged=path.fits.converged & sound)
 
 
 class _Path:
-    """The iterations of a batch of training sets. Each leaves the batch when it has settled."""
+    """The iterations of a batch of training sets. Each leaves the batch when it has settled.
+
+    Attributes:
+        unsettled: Whether a path ran out of iterations.
+        overshoot: The largest size of a last linear predictor that its response contradicts.
+    """
 
     def __init__(self, problem: PQLProblem, trained: Array, unimodal: Array) -> None:
         self._problem, self._trained = problem, trained
@@ -88,6 +108,7 @@ class _Path:
             np.zeros((m, p)), parameters, np.zeros(m), np.zeros(m, dtype=bool), effects.copy
         )
         self.unscaled, self.iterations = np.zeros((m, p, p)), np.zeros(m, dtype=int)
+        self.overshoot = np.zeros(m)
 
         eta = rows.predictor(kit.fit_glm(rows, trained * problem.weights, problem.glm))
         live, start, self.unimodal = np.arange(m), None, np.ones(m, dtype=bool)
@@ -103,6 +124,7 @@ class _Path:
             self.unscaled[live], self.iterations[live] = profile.unscaled, iteration
 
             last, eta = eta, rows.predictor(profile.coefficients) + design.on_rows(effects[live])
+            self.overshoot[live] = (abs(eta) * mask * problem.contradicts(eta)).max(axis=0)
             moving = _squares(eta - last, mask) >= _SETTLED * _squares(eta, mask)
             live, eta = live[moving], eta.compress(moving, axis=1)
             if not len(live):
@@ -139,12 +161,10 @@ def _squares(values: Array, mask: Array) -> Array:
     return np.einsum("nm,nm->m", values * mask, values)
 
 
-def _step_of_series(groupings: Sequence[kit.Grouping], clusters: kit.Grouping, times: Array) -> int:
-    """Check the series, and give the unit of time in which to search for the correlation.
-
-    That is the gaps' common divisor, since ``phi ** 7`` is too flat near zero to search through.
-    Gaps that are all even stay so, because they allow no negative correlation.
-    """
+def _divisor_of_gaps(
+    groupings: Sequence[kit.Grouping], clusters: kit.Grouping, times: Array
+) -> int:
+    """Check the series, and give the greatest common divisor of the gaps between their times."""
     for each in groupings:
         if len(np.unique(clusters.codes * each.levels + each.codes)) > clusters.levels:
             raise ValueError(
@@ -160,5 +180,4 @@ def _step_of_series(groupings: Sequence[kit.Grouping], clusters: kit.Grouping, t
             f"{clusters.name}, which AR1 errors would make perfectly correlated. Give each row "
             "of a cluster its own time, or add the factor that tells the series apart."
         )
-    step = int(np.gcd.reduce(gaps[within].astype(np.int64)))
-    return step if step % 2 else step // 2
+    return int(np.gcd.reduce(gaps[within].astype(np.int64)))

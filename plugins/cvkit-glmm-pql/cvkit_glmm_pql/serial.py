@@ -13,7 +13,20 @@ import numpy as np
 from scipy import sparse
 
 from cvkit.kit import Array
-from cvkit_mixed.kit import CrossProducts, Evaluate, LinearSolution, Objective, RandomDesign, Start
+from cvkit_mixed.kit import (
+    CrossProducts,
+    Evaluate,
+    LinearSolution,
+    Minima,
+    Objective,
+    RandomDesign,
+    Start,
+    descend,
+)
+
+_CORRELATIONS = np.array([0.1, 0.4, 0.8])  # at a typical gap; each is tried with both signs
+_CLEAR_LEAD = 10.0  # in deviance: more than the grid and a change of variances could make up
+_ROUGH = 1e-4  # standard errors: near enough to tell which of two minima is lower
 
 
 class Neighbours:
@@ -108,8 +121,12 @@ class SerialObjective(Objective):
         products = CrossProducts.of(self.design, self._pairs.X, self._response[:, folds], weights)
         return LinearSolution(self.design, products, self._counts[folds], parameters, reml=False)
 
+    def _deviance(self, parameters: Array, folds: Array) -> tuple[Array, LinearSolution]:
+        solution, rho = self.solution(parameters, folds), self._correlations(parameters, folds)[0]
+        return solution.deviance + np.log1p(-(rho**2)).sum(axis=0), solution
+
     def __call__(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
-        solution = self.solution(parameters, folds)
+        deviance, solution = self._deviance(parameters, folds)
         rho, rho_slope = self._correlations(parameters, folds)
         fitted = self._pairs.X @ solution.profile.coefficients.T
         errors = self._response[:, folds] - fitted - self.design.on_rows(solution.effects)
@@ -119,14 +136,49 @@ class SerialObjective(Objective):
         rate = rho_slope / slack**2
         weight_slopes = self._pair_weights(2 * rho * rate, (1 + rho**2) * rate, folds)
         slope = (by_weight * weight_slopes).sum(axis=0) - (2 * rho * slack * rate).sum(axis=0)
-        deviance = solution.deviance + np.log(slack).sum(axis=0)
         return deviance, np.column_stack([solution.gradient(), slope])
 
+    def _on_grid(self, parameters: Array, folds: Array) -> tuple[Array, Array]:
+        """Values of ``arctanh(phi)``, negative ones first, and the deviances there, (grid, m)."""
+        typical = np.array([np.median(self._pairs.gaps[each]) for each in self._adjacent.T[folds]])
+        sizes = np.arctanh(_CORRELATIONS[:, None] ** (1 / np.nan_to_num(typical, nan=1)))
+        grid = np.vstack([-sizes, sizes])
+        variances = parameters[:, : self.design.n_parameters]
+        deviances = [self._deviance(np.column_stack([variances, z]), folds)[0] for z in grid]
+        return grid, np.nan_to_num(deviances, nan=np.inf)
+
+    def _has_two_signs(self, folds: Array) -> Array:
+        """Where most gaps exceed a step, ``phi = 0`` is flat and each sign may have a minimum."""
+        adjacent = self._adjacent[:, folds]
+        return 2 * (adjacent & (self._pairs.gaps == 1)).sum(axis=0) < adjacent.sum(axis=0)
+
+    def nuisance_doubts(self, minima: Minima) -> Array:
+        """Whether the other sign of ``phi`` fits nearly as well."""
+        doubts = self._has_two_signs(np.arange(self.m))
+        if len(folds := np.flatnonzero(doubts)):
+            parameters = minima.parameters[folds]
+            grid, deviances = self._on_grid(parameters, folds)
+            rival = np.where(grid * parameters[:, -1] <= 0, deviances, np.inf).min(axis=0)
+            doubts[folds] = ~(rival > minima.deviance[folds] + _CLEAR_LEAD)
+        return doubts
+
     def start_at(self, own: Array, folds: Array) -> tuple[Evaluate, Start]:
+        """``phi`` trades against the variances, so each start takes the best on a grid."""
         evaluate, (_, inverse) = super().start_at(own, folds)
-        # Where no two rows are one step apart, phi = 0 is a stationary point: start away from it.
-        phi = 0.2 ** (1 / self._pairs.gaps.min())
         inverse = np.pad(inverse, [(0, 0), (0, 1), (0, 1)])
         inverse[:, -1, -1] = 0.5 / np.maximum(self._adjacent[:, folds].sum(axis=0), 1)
-        parameters = np.column_stack([own, np.full(len(folds), np.arctanh(phi))])
+        grid, deviances = self._on_grid(own, folds)
+
+        def best_of(part: slice) -> Start:
+            z = np.take_along_axis(grid[part], deviances[part].argmin(axis=0)[None], axis=0)
+            return Start(np.column_stack([own, z[0]]), inverse)
+
+        if not self._has_two_signs(folds).any():
+            return evaluate, best_of(slice(None))
+        negative, positive = (
+            descend(evaluate, best_of(part), _ROUGH)
+            for part in (slice(len(grid) // 2), slice(len(grid) // 2, None))
+        )
+        is_negative = negative.deviance < positive.deviance
+        parameters = np.where(is_negative[:, None], negative.parameters, positive.parameters)
         return evaluate, Start(parameters, inverse)

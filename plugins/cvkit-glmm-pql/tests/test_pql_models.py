@@ -10,7 +10,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import signal, stats
 
 import cvkit
 from cvkit.testing import check_model
@@ -169,3 +169,20 @@ def test_large_counts_at_the_iteration_limit(seed, mass):
     result = cvkit.cv(fit, k=3, seed=1)
     for fold, found in enumerate(result.fold_coefficients.to_numpy()):
         assert found == pytest.approx(list(fitter(rows.iloc[result.folds.train(fold)]).params))
+
+
+@pytest.mark.parametrize("phi", [-0.75, 0.75])
+def test_the_sign_of_phi_is_found_with_no_gap_of_one_step(phi):
+    rng = np.random.default_rng(0)
+    g, t = np.arange(400) // 10, np.cumsum(rng.choice([2, 3], 400))
+    noise = signal.lfilter([1], [1, -phi], rng.normal(size=t[-1] + 1))[t]
+    rows = pd.DataFrame({"g": g, "t": t, "c": rng.poisson(np.exp(5 + noise / 6))})
+    assert glmm_pql("c ~ 1 + (1 | g)", rows, POISSON, AR1("t")).ar1 == pytest.approx(phi, abs=0.1)
+
+
+def test_a_path_that_runs_off_is_refused():
+    """The first step overshoots one huge rate by over a thousand on the scale of the link."""
+    rows = pd.DataFrame({"g": np.arange(60) // 3, "c": np.arange(60) % 4, "t": 1.0})
+    rows.loc[:2, ["c", "t"]] = [[100, 0.01], [101, 0.01], [99, 0.01]]
+    with pytest.raises(ValueError, match="PQL diverged: a linear predictor reached"):
+        glmm_pql("c ~ 1 + (1 | g)", rows, POISSON, exposure="t")

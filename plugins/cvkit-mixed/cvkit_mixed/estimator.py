@@ -190,12 +190,8 @@ class MixedEstimator(kit.Estimator):
 
     def for_request(self, frame: pd.DataFrame | None, which: str = "mean", **effects: Any) -> Self:
         """The estimator that answers a user's own call to ``predict``."""
-        for name, value, choices in [
-            ("which", which, ("mean", "linear")),
-            ("new_groups", effects.get("new_groups", "zero"), ("average", "zero")),
-        ]:
-            if value not in choices:
-                raise ValueError(f"{name}={value!r} is not known. Use one of {choices}.")
+        kit.check_choice("which", which, ("mean", "linear"))
+        kit.check_choice("new_groups", effects.get("new_groups", "zero"), ("average", "zero"))
         return replace(self, request=Request(frame, effects, which == "linear"))
 
     def for_new(self, frame: pd.DataFrame, **given: Any) -> Self:

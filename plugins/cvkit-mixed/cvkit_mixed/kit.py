@@ -1,6 +1,6 @@
 """Building blocks for plugins that estimate mixed models in another way."""
 
-from cvkit_mixed.engine.bfgs import Start
+from cvkit_mixed.engine.bfgs import Minima, Start, descend
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.glm import fit_glm
 from cvkit_mixed.engine.grouping import Grouping
@@ -28,6 +28,7 @@ __all__ = [
     "Grouping",
     "LinearObjective",
     "LinearSolution",
+    "Minima",
     "MixedEstimator",
     "MixedFamily",
     "MixedResults",
@@ -37,6 +38,7 @@ __all__ = [
     "RandomDesign",
     "Responses",
     "Start",
+    "descend",
     "fit_glm",
     "inverse_of",
     "lifted",

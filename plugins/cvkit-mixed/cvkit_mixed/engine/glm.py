@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cvkit.kit import Array
-from cvkit_mixed.engine.linear import weighted_grams
+from cvkit.kit import Array, weighted_grams
 from cvkit_mixed.engine.observations import AtPredictor, Observations
 from cvkit_mixed.engine.stacks import solve_each
 
@@ -38,7 +37,7 @@ def fit_glm(
         eta = rows.saturated()
         working = weights * rows.likelihood(eta, y).weight
         target = eta if rows.offset is None else eta - rows.offset
-        start = solve_each(weighted_grams(X, working), (working * target).T @ X)
+        start = solve_each(weighted_grams(X, working.T), (working * target).T @ X)
     coefficients = np.broadcast_to(start, (m, X.shape[1])).copy()
     used = weights > 0
     with np.errstate(all="ignore"):
@@ -46,7 +45,7 @@ def fit_glm(
             point = likelihood(rows.predictor(coefficients), y)
             score = (weights * point.score).T @ X
             curvature = point.curvature if point.concave else point.weight
-            step = np.nan_to_num(solve_each(weighted_grams(X, weights * curvature), score))
+            step = np.nan_to_num(solve_each(weighted_grams(X, (weights * curvature).T), score))
             if largest_move(X @ step.T, used) > SAFE_STEP:
                 before = weighted_sum(weights, point.log_likelihood)
                 for _ in range(40):

@@ -6,12 +6,9 @@ of ``M``, stored by rows, with room for the fill that eliminating its ``leading`
 The busiest loops count from zero over slices, which spares numba its checks for negative indices.
 """
 
-from collections.abc import Callable
-
-import numba
 import numpy as np
 
-from cvkit.kit import Array
+from cvkit.kit import Array, compiled
 
 
 def pattern_of(starts: Array, indices: Array) -> tuple[Array, Array]:
@@ -19,14 +16,7 @@ def pattern_of(starts: Array, indices: Array) -> tuple[Array, Array]:
     return starts.astype(np.int64), indices.astype(np.uint32)
 
 
-def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    try:
-        return numba.njit(cache=True, error_model="numpy")(function)
-    except RuntimeError:  # no folder for the cache is writable
-        return numba.njit(error_model="numpy")(function)
-
-
-@_compiled
+@compiled()
 def fill_of_rows(starts: Array, columns: Array, most: int) -> Array:
     """The entries in each row of a symmetric matrix's factor, until their total passes ``most``.
 
@@ -48,7 +38,7 @@ def fill_of_rows(starts: Array, columns: Array, most: int) -> Array:
     return counts
 
 
-@_compiled
+@compiled()
 def solve(
     starts: Array, rows: Array, values: Array, pivots: Array, order: Array, vectors: Array
 ) -> Array:
@@ -68,7 +58,7 @@ def solve(
     return solutions
 
 
-@_compiled
+@compiled()
 def selected_inverse(starts: Array, rows: Array, values: Array, pivots: Array) -> Array:
     """The inverse ``S`` on the pattern of ``T``, and then on the diagonal.
 
@@ -101,7 +91,7 @@ def selected_inverse(starts: Array, rows: Array, values: Array, pivots: Array) -
     return inverse
 
 
-@_compiled
+@compiled()
 def schur_complement(starts: Array, columns: Array, values: Array, leading: int) -> Array:
     """Eliminate the leading rows in place. Returns the upper triangle of what remains."""
     size = len(starts) - 1 - leading
@@ -126,7 +116,7 @@ def schur_complement(starts: Array, columns: Array, values: Array, leading: int)
     return schur
 
 
-@_compiled
+@compiled()
 def eliminated(starts: Array, columns: Array, values: Array, leading: int, vectors: Array) -> Array:
     """Forward substitution through the eliminated rows, for each row of ``vectors``."""
     result = vectors.copy()
@@ -138,7 +128,7 @@ def eliminated(starts: Array, columns: Array, values: Array, leading: int, vecto
     return result
 
 
-@_compiled
+@compiled()
 def substituted(
     starts: Array, columns: Array, values: Array, leading: int, vectors: Array
 ) -> Array:
@@ -152,7 +142,7 @@ def substituted(
     return vectors
 
 
-@_compiled
+@compiled()
 def inverse_from_remainder(
     starts: Array, columns: Array, values: Array, leading: int, remainder: Array
 ) -> Array:

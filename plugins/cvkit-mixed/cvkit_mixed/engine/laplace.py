@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from cvkit.kit import Array
+from cvkit.kit import Array, gram
 from cvkit_mixed.engine.bfgs import Minima, Start, descend
 from cvkit_mixed.engine.design import RandomDesign
 from cvkit_mixed.engine.dispersed import Slopes
 from cvkit_mixed.engine.glm import fit_glm, weighted_sum
-from cvkit_mixed.engine.linear import CrossProducts, eliminate, weighted_grams
+from cvkit_mixed.engine.linear import CrossProducts, eliminate
 from cvkit_mixed.engine.modes import ModeFinder, Modes
 from cvkit_mixed.engine.objective import (
     FEW_LEVELS,
@@ -152,7 +152,7 @@ class LaplaceObjective(Objective):
             system.to_spherical((self.design.transposed @ (weight * X)).T[None])
         )
         unexplained = X - self.design.matrix @ system.to_effects(spherical)[0].T
-        return weighted_grams(unexplained, weight)[0] + spherical[0] @ spherical[0].T
+        return gram(unexplained, weight[:, 0]) + spherical[0] @ spherical[0].T
 
     def _cold_nuisance(self, weights: Array, usual: Array) -> Array:
         """Starts that share what the GLM leaves unexplained with the random effects.

@@ -11,7 +11,7 @@ import numpy as np
 
 from cvkit import Folds, kit
 from cvkit.kit import Array
-from cvkit_mixed.engine.design import RandomDesign, outer_rows, summing_matrix
+from cvkit_mixed.engine.design import RandomDesign, summing_matrix
 from cvkit_mixed.engine.objective import Objective, Profiled
 from cvkit_mixed.engine.stacks import inverse_of
 from cvkit_mixed.engine.system import System, factorise
@@ -41,7 +41,7 @@ class CrossProducts(NamedTuple):
         else:
             for column in range(p):
                 mixed[:, [column]] = design.totals(weights * X[:, [column]])
-        fixed[:, :p, :p] = weighted_grams(X, weights)
+        fixed[:, :p, :p] = kit.weighted_grams(X, weights.T)
         weighted = weights * response
         mixed[:, [p]] = design.totals(weighted)
         fixed[:, p, :p] = fixed[:, :p, p] = weighted.T @ X
@@ -79,17 +79,6 @@ class CrossProducts(NamedTuple):
     def take(self, folds: Array) -> "CrossProducts":
         """Those of some training sets."""
         return CrossProducts(*(each[folds] for each in self))
-
-
-def weighted_grams(X: Array, weights: Array) -> Array:
-    """``X' diag(w) X`` for each column ``w`` of ``weights``."""
-    m, p = weights.shape[1], X.shape[1]
-    if m < p:
-        return np.array([kit.gram(X, each) for each in weights.T])
-    total = np.zeros((m, p * p))
-    for rows in kit.blocks(len(X), p * p):
-        total += weights[rows].T @ outer_rows(X[rows], X[rows])
-    return total.reshape(m, p, p)
 
 
 class Profile:
