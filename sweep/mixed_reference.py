@@ -5,15 +5,18 @@ linear model's deviance is ``log det V + n log r``, and Laplace's is ``-2 loglik
 (I + L'Z'WZL)`` at the modes. Each is evaluated on a wide grid, and the best points are polished.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
+from scipy.linalg import lapack
 
 from cvkit.kit import Array
 from sweep.harness import NoReference
+from sweep.mixed_likelihoods import Likelihood
 
 STRUCTURES = {
     "(1 | g)": [("g", ["one"])],
@@ -83,7 +86,7 @@ class Dense:
         values = np.array([deviance(each) for each in grid])
         return self.linear(polished(deviance, grid[promising(grid, values)]), y, weights, reml)
 
-    def modes(self, ZL: Array, fixed: Array, likelihood: "Likelihood", free: int) -> Array:
+    def modes(self, ZL: Array, fixed: Array, likelihood: Likelihood, free: int) -> Array:
         """Newton's method. The last ``free`` columns of ``ZL`` have no penalty."""
         penalty = np.append(np.ones(ZL.shape[1] - free), np.zeros(free))
 
@@ -96,7 +99,7 @@ class Dense:
         for _ in range(100):
             eta = fixed + ZL @ u
             score = likelihood.score(eta) @ ZL - penalty * u
-            hessian = ZL.T * likelihood.information(eta) @ ZL + np.diag(penalty)
+            hessian = ZL.T * likelihood.curvature(eta) @ ZL + np.diag(penalty)
             step = np.linalg.solve(hessian, score)
             while abs(ZL @ step).max() > 0.5 and not objective(u + step) < objective(u):
                 step /= 2
@@ -105,7 +108,7 @@ class Dense:
                 break
         return u
 
-    def laplace(self, theta: Array, coefficients: Array, likelihood: "Likelihood") -> Optimum:
+    def laplace(self, theta: Array, coefficients: Array, likelihood: Likelihood) -> Optimum:
         ZL, fixed = self.scaled(theta), self.X @ coefficients
         u = self.modes(ZL, fixed, likelihood, 0)
         eta = fixed + ZL @ u
@@ -113,12 +116,12 @@ class Dense:
         deviance = likelihood.deviance(eta) + u @ u + np.linalg.slogdet(M)[1]
         return Optimum(deviance, coefficients, ZL @ u)
 
-    def guess(self, theta: Array, likelihood: "Likelihood") -> Array:
+    def guess(self, theta: Array, likelihood: Likelihood) -> Array:
         """The coefficients of the joint mode, which are near Laplace's."""
         joint, p = np.hstack([self.scaled(theta), self.X]), self.X.shape[1]
         return self.modes(joint, np.zeros(len(joint)), likelihood, p)[-p:]
 
-    def best_laplace(self, likelihood: "Likelihood") -> Optimum:
+    def best_laplace(self, likelihood: Likelihood) -> Optimum:
         k, thetas = self.k, self.grid(5.5)[:40]
 
         def deviance(point: Array) -> float:
@@ -131,6 +134,22 @@ class Dense:
         except np.linalg.LinAlgError:
             raise NoReference from None
         return self.laplace(point[:k], point[k:], likelihood)
+
+    def pql(self, likelihood: Likelihood) -> tuple[Array, Array]:
+        """The linear predictor without and with the effects, where MASS's path ends."""
+        train = likelihood.weights > 0
+        eta = self.X @ self.modes(self.X, np.zeros(len(train)), likelihood, 2)
+        for _ in range(10):
+            weights = likelihood.information(eta)
+            if not 0 < weights[train].min() <= weights.max() < 1e20:
+                raise NoReference  # the weights are beyond the reference's own digits
+            working = np.where(train, eta + likelihood.score(eta) / weights, 0)
+            best = self.best_linear(working, weights, reml=False)
+            last, fixed = eta, self.X @ best.coefficients
+            eta = fixed + best.effects
+            if ((eta - last)[train] ** 2).sum() < 1e-6 * (eta[train] ** 2).sum():
+                break
+        return fixed, eta
 
 
 class ManyIntercepts(Dense):
@@ -154,22 +173,69 @@ class ManyIntercepts(Dense):
         effects = means @ np.append(-coefficients, 1) * (1 - 1 / (1 + variance * totals))
         return Optimum(deviance, coefficients, effects[g])
 
-    def guess(self, theta: Array, likelihood: "Likelihood") -> Array:
+    def guess(self, theta: Array, likelihood: Likelihood) -> Array:
         weights = likelihood.information(likelihood.saturated)
         relative = np.arcsinh(np.sinh(theta) * np.sqrt(weights[weights > 0].mean()))
         return self.linear(relative, likelihood.saturated, weights, False).coefficients
 
-    def laplace(self, theta: Array, coefficients: Array, likelihood: "Likelihood") -> Optimum:
+    def laplace(self, theta: Array, coefficients: Array, likelihood: Likelihood) -> Optimum:
         g, sd, fixed = self.g, np.sinh(min(abs(theta[0]), 16)) / 10, self.X @ coefficients
         u = np.zeros(g.max() + 1)
         for count in range(100):
             eta = fixed + sd * u[g]
-            M = 1 + sd**2 * np.bincount(g, likelihood.information(eta))
-            step = (sd * np.bincount(g, likelihood.score(eta)) - u) / M
+            curvature = 1 + sd**2 * np.bincount(g, likelihood.curvature(eta))
+            step = (sd * np.bincount(g, likelihood.score(eta)) - u) / curvature
             if abs(sd * step).max() < 1e-10:
                 break
             u += step / np.maximum(1, abs(sd * step) * (1 + count / 10))  # shrinking, so no cycles
+        M = 1 + sd**2 * np.bincount(g, likelihood.information(eta))
         return Optimum(likelihood.deviance(eta) + u @ u + np.log(M).sum(), coefficients, sd * u[g])
+
+
+class Serial(Dense):
+    """Errors of one ``g`` have the correlation ``phi ** abs(s - t)``, with dense ``V`` and ML.
+
+    The last parameter is the ``arctanh`` of the correlation at the shortest gap. It takes a sign,
+    which a gap of an even number of steps loses.
+    """
+
+    def __init__(self, frame: pd.DataFrame, structure: str) -> None:
+        super().__init__(frame, structure)
+        g, t = frame.g.to_numpy(), frame.t.to_numpy()
+        self.pairs = first, second = np.nonzero(g[:, None] == g)
+        self.gaps = abs(t[first] - t[second])
+        self.shortest = self.gaps[self.gaps > 0].min()
+
+    def best_linear(self, y: Array, weights: Array, reml: bool) -> Optimum:
+        """Each sign of the correlation has a search of its own."""
+        if weights.max() > 1e9 * weights[weights > 0].min():
+            raise NoReference  # a dense V would keep too few digits
+
+        def deviance(theta: Array) -> float:
+            return self.linear(theta, y, weights, reml).deviance
+
+        thetas, starts = np.linspace(0.5, 5, 10 if self.k == 1 else 4), []
+        for sizes in ([-0.15, -0.5, -1], [0.15, 0.5, 0.85, 1.3, 2]):
+            grid = np.array(list(itertools.product(*[thetas] * self.k, sizes)))
+            starts += list(grid[promising(grid, np.array([deviance(each) for each in grid]))[:2]])
+        return self.linear(polished(deviance, np.array(starts)), y, weights, reml)
+
+    def linear(self, theta: Array, y: Array, weights: Array, reml: bool) -> Optimum:
+        ZL, used, nearest = self.scaled(theta[:-1]), weights > 0, np.tanh(np.clip(theta[-1], -7, 7))
+        phi, R = np.sign(nearest) * abs(nearest) ** (1 / self.shortest), np.zeros((len(y), len(y)))
+        R[self.pairs] = phi**self.gaps
+        deviations = np.sqrt(weights[used].mean() / weights[used])
+        errors = R[used][:, used] * np.outer(deviations, deviations)
+        try:
+            root = np.linalg.cholesky(errors + ZL[used] @ ZL[used].T)
+        except np.linalg.LinAlgError:  # a variance so large that the errors are lost to rounding
+            return Optimum(1e10, np.full(2, np.nan), np.full(len(y), np.nan))
+        rows = lapack.dtrtrs(root, np.column_stack([self.X, y])[used], lower=True)[0]
+        coefficients = np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0]
+        residuals = rows[:, -1] - rows[:, :-1] @ coefficients
+        deviance = 2 * np.log(root.diagonal()).sum() + used.sum() * np.log(residuals @ residuals)
+        u = lapack.dtrtrs(root.T, residuals)[0] @ ZL[used]
+        return Optimum(deviance, coefficients, ZL @ u)
 
 
 def fixed_design(frame: pd.DataFrame) -> Array:
@@ -179,36 +245,6 @@ def fixed_design(frame: pd.DataFrame) -> Array:
 def reference_for(frame: pd.DataFrame, structure: str) -> Dense:
     many = structure == "(1 | g)" and frame.g.max() > 30
     return ManyIntercepts(frame) if many else Dense(frame, structure)
-
-
-class Likelihood(NamedTuple):
-    """Counts, or proportions of successes, with the canonical link and prior weights."""
-
-    binomial: bool
-    y: Array
-    weights: Array
-
-    @property
-    def saturated(self) -> Array:
-        return special.logit(0.1 + 0.8 * self.y) if self.binomial else np.log(self.y + 0.1)
-
-    def mean(self, eta: Array) -> Array:
-        return special.expit(eta) if self.binomial else np.exp(np.minimum(eta, 100))
-
-    def variance(self, eta: Array) -> Array:
-        return self.mean(eta) * (special.expit(-eta) if self.binomial else 1)
-
-    def deviance(self, eta: Array) -> float:
-        units = special.kl_div(self.y, self.mean(eta))
-        if self.binomial:
-            units += special.kl_div(1 - self.y, special.expit(-eta))
-        return 2 * self.weights @ np.where(self.weights > 0, units, 0)
-
-    def score(self, eta: Array) -> Array:
-        return self.weights * (self.y - self.mean(eta))
-
-    def information(self, eta: Array) -> Array:
-        return self.weights * self.variance(eta)
 
 
 class LogLinked(NamedTuple):

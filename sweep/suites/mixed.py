@@ -1,6 +1,7 @@
 """Mixed models' fits and folds, against a global search of the likelihood."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,62 +9,25 @@ import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import special, stats
+from statsmodels.genmod.families import links
 
 import cvkit
 from cvkit.kit import Array
-from cvkit_glmm_pql import glmm_pql
+from cvkit_glmm_pql import AR1, glmm_pql
 from cvkit_mixed import glmm, lmm
 from sweep.harness import NoReference
+from sweep.mixed_data import Generator, clustered, discrete, normal, series
+from sweep.mixed_likelihoods import LINKS, Likelihood
 from sweep.mixed_reference import (
     STRUCTURES,
-    Likelihood,
     LogLinked,
     ManyIntercepts,
+    Serial,
     fixed_design,
     reference_for,
 )
 
-Generator = np.random.Generator
 GAP = 1e-3  # in standard deviations of the response; a polish without gradients reaches 1e-5
-
-
-def clustered(rng: Generator, groups: int, largest: int = 7) -> pd.DataFrame:
-    """Groups with a signal ``eta``, whose slope on ``x`` often changes sign within them."""
-    sizes = rng.integers(1, largest + 1, groups) if rng.random() < 0.5 else np.full(groups, 4)
-    g = np.arange(groups).repeat(np.maximum(sizes, np.arange(groups) % 2 * 3))
-    n, between = len(g), rng.normal(size=groups)
-    if rng.random() < 0.2:
-        between[0] *= 6
-    within, z, h = (
-        rng.normal(size=n) * rng.choice([0.1, 0.3, 1]),
-        rng.normal(size=n),
-        rng.permutation(n) % 5,
-    )
-    slope = rng.choice([1, -0.5, -1.5, -3])
-    sd = rng.choice([0, 0.3, 1], 4)
-    eta = between[g] + slope * within + sd[0] * rng.normal(size=groups)[g]
-    others = sd[1] * rng.normal(size=groups)[g] * z + sd[2] * rng.normal(size=5)[h]
-    others += sd[3] * rng.normal(size=groups)[g // 3]
-    x = (between[g] + within + rng.choice([0, 2000])) * rng.choice([1e-6, 1, 1e6])
-    columns = {"g": g, "a": g // 3, "h": h, "x": x, "z": z, "eta": eta, "others": others / 2}
-    return pd.DataFrame(columns).assign(one=1.0)
-
-
-def normal(rng: Generator, groups: int, structure: str, largest: int = 7) -> pd.DataFrame:
-    frame = clustered(rng, groups, largest)
-    weights = np.exp(rng.normal(size=len(frame)) * rng.choice([0, 0, 0.5, 2]))
-    errors = rng.normal(size=len(frame)) * rng.choice([0.02, 0.2, 0.5, 1]) / np.sqrt(weights)
-    y = frame.eta + (structure != "(1 | g)") * frame.others + errors + rng.choice([0, 1e4])
-    return frame.assign(y=y * rng.choice([1e-8, 1, 1e8]), w=weights * rng.choice([1e-9, 1, 1e9]))
-
-
-def discrete(rng: Generator, groups: int, structure: str, binomial: bool) -> pd.DataFrame:
-    frame = clustered(rng, groups)
-    eta = (frame.eta + (structure != "(1 | g)") * frame.others).clip(-5, 5).to_numpy()
-    if binomial:
-        trials = np.full(len(eta), rng.choice([2, 10, 10_000]))
-        return frame.assign(y=rng.binomial(trials, special.expit(eta)) / trials, w=trials * 1.0)
-    return frame.assign(y=rng.poisson(np.exp(eta + rng.choice([0, 2, 6, 13]))) * 1.0, w=1.0)
 
 
 def splitting(rng: Generator) -> dict[str, Any]:
@@ -147,14 +111,21 @@ def linear_case(rng: Generator, groups: int, structure: str, weighted: bool = Tr
     return Case(frame, refit, reference, unit=unit)
 
 
-def discrete_case(rng: Generator, groups: int, structure: str, pql: bool = False) -> Case:
-    binomial = bool(rng.integers(2))
-    frame = discrete(rng, groups, structure, binomial)
-    dense, y, weights = reference_for(frame, structure), frame.y.to_numpy(), frame.w.to_numpy()
-    family = sm.families.Binomial() if binomial else sm.families.Poisson()
+def discrete_case(
+    rng: Generator, groups: int, structure: str, pql: bool = False, link: str | None = None
+) -> Case:
+    link = link or ["Log", "Logit"][rng.integers(2)]
+    return case_of(discrete(rng, groups, structure, link), structure, link, pql)
+
+
+def case_of(frame: pd.DataFrame, structure: str, link: str, pql: bool) -> Case:
+    """A binomial or Poisson model. If the frame has times, its errors are AR(1)."""
+    y, weights, binomial = frame.y.to_numpy(), frame.w.to_numpy(), link != "Log"
+    dense = Serial(frame, structure) if "t" in frame else reference_for(frame, structure)
+    family = (sm.families.Binomial if binomial else sm.families.Poisson)(getattr(links, link)())
 
     def by_laplace(train: Array) -> tuple[Array, Array, float]:
-        best = dense.best_laplace(Likelihood(binomial, y, weights * train))
+        best = dense.best_laplace(Likelihood(link, y, weights * train))
         if binomial:
             saturated = stats.binom.logpmf(np.round(y * weights), weights, y)
         else:
@@ -163,25 +134,13 @@ def discrete_case(rng: Generator, groups: int, structure: str, pql: bool = False
         return fixed, fixed + best.effects, saturated[train].sum() - best.deviance / 2
 
     def by_pql(train: Array) -> tuple[Array, Array, None]:
-        likelihood = Likelihood(binomial, y, weights * train)
-        eta = dense.X @ dense.modes(dense.X, np.zeros(len(y)), likelihood, 2)
-        for _ in range(10):
-            working = np.where(
-                train, eta + (y - likelihood.mean(eta)) / likelihood.variance(eta), 0
-            )
-            best = dense.best_linear(working, likelihood.information(eta), reml=False)
-            last, fixed = eta, dense.X @ best.coefficients
-            eta = fixed + best.effects
-            if ((eta - last)[train] ** 2).sum() < 1e-6 * (eta[train] ** 2).sum():
-                break
-        if not np.isfinite(eta).all() or likelihood.information(last).max() > 1e20:
-            raise NoReference  # the weights are beyond the reference's own digits
-        return fixed, eta, None
+        return *dense.pql(Likelihood(link, y, weights * train)), None
 
     def refit(rows: pd.DataFrame) -> Any:
-        return (glmm_pql if pql else glmm)(f"y ~ x + {structure}", rows, family, weights="w")
+        fitter: Any = partial(glmm_pql, correlation=AR1("t") if "t" in frame else None)
+        return (fitter if pql else glmm)(f"y ~ x + {structure}", rows, family, weights="w")
 
-    return Case(frame, refit, by_pql if pql else by_laplace, special.logit if binomial else np.log)
+    return Case(frame, refit, by_pql if pql else by_laplace, LINKS[link])
 
 
 def log_linked_case(
@@ -278,6 +237,30 @@ def trial_taylor(rng: Generator) -> None:
 
 def trial_pql(rng: Generator) -> None:
     discrete_case(rng, rng.choice([8, 20, 52]), "(1 | g)", pql=True).check(splitting(rng))
+
+
+def check_link(rng: Generator, link: str) -> None:
+    structure = rng.choice(list(STRUCTURES), p=[0.6, 0.1, 0.1, 0.1, 0.1])
+    groups = rng.choice([8, 20, 52]) if structure == "(1 | g)" else 12
+    discrete_case(rng, groups, structure, link=link).check(splitting(rng))
+
+
+def trial_probit(rng: Generator) -> None:
+    check_link(rng, "Probit")
+
+
+def trial_cloglog(rng: Generator) -> None:
+    check_link(rng, "CLogLog")
+
+
+def trial_pql_ar1(rng: Generator) -> None:
+    structure, link = rng.choice(["(1 | g)", "(1 | a/g)"], p=[0.8, 0.2]), rng.choice(list(LINKS))
+    try:
+        case_of(series(rng, structure, link), structure, link, pql=True).check(splitting(rng))
+    except (ValueError, cvkit.FoldError) as error:
+        if "PQL diverged" not in str(error):
+            raise
+        raise NoReference from None  # a path that has run off leaves nothing to compare
 
 
 def trial_negative_binomial(rng: Generator) -> None:
