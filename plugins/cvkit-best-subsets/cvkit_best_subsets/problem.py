@@ -144,7 +144,9 @@ class Problem:
         check_effort(self.name, self.by, len(self.free), kept, max_size, self.saturated, n)
         if self.saturated and max_size is None:
             cvkit.note(
-                "The candidates can fit the training rows exactly. BestSubsets left one residual "
-                "degree of freedom, but every penalty favours models that large: give a max_size.",
+                f"The {len(self.free):,} candidates can fit the {n:,} training rows exactly. "
+                "BestSubsets left one residual degree of freedom, but every penalty favours "
+                "models that large: give a max_size.",
                 warn=True,
+                topic="exact subsets",
             )

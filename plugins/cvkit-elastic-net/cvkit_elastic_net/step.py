@@ -85,10 +85,13 @@ class ElasticNet:
             place = chosen
             # With more columns than rows, the path already ends near a perfect fit.
             is_tall = len(training.frequencies) > path.shape[1]
-            if is_tall and place == len(tuner.values) - 1 and tuner.values[place] > 0:
+            penalty = tuner.values[place]
+            if is_tall and place == len(tuner.values) - 1 and penalty > 0:
                 cvkit.note(
-                    "The chosen penalty is the smallest tried, so a smaller one may do better. "
-                    "List some, as in ElasticNet(penalties=np.geomspace(1e-8, 1, 100))."
+                    f"The chosen penalty, {penalty:.3g}, is the smallest tried, so a smaller one "
+                    "may do better. List some, as in ElasticNet(penalties="
+                    f"np.geomspace({penalty / 1e3:.1g}, {tuner.values[0]:.3g}, 100)).",
+                    topic="smallest penalty",
                 )
         return training.with_coefficients(path[place]).with_tuning(penalty=tuner.values.item(place))
 

@@ -158,10 +158,9 @@ def _argument_values(column: pd.Series) -> Array:
 
 def _class_numbers(labels: Any, classes: Any) -> Array:
     labels = np.ravel(labels)
-    numbers = classes.get_indexer(labels)
-    if (numbers < 0).any() and labels.dtype.kind in "bif":  # False and True are 0 and 1
-        known = {label: number for number, label in enumerate(classes.tolist())}
-        numbers = np.array([known.get(label, -1) for label in labels.tolist()])
+    # Unlike an Index, a dict is quick for a few labels, and takes False and True for 0 and 1.
+    known = {label: number for number, label in enumerate(classes.to_numpy().tolist())}
+    numbers = np.array([known.get(label, -1) for label in labels.tolist()], dtype=np.intp)
     if (numbers < 0).any():
         raise ValueError(
             f"The classifier predicts {labels[numbers < 0].tolist()[0]!r}, which is not a class of "

@@ -57,6 +57,7 @@ class Trained(NamedTuple):
                 "Some rows are in a stratum that the training rows lack. Their risks are averaged "
                 "over the other strata. Merge rare strata, or pass their column as stratify=.",
                 warn=True,
+                levels=self.estimator.labels_of(strata[absent]),
             )
             sizes = np.bincount(seen.get_indexer(self.estimator.strata))
             found[absent] = event_probability(eta[absent, None] + hazards) @ sizes / sizes.sum()
@@ -88,6 +89,11 @@ class Cox(Estimator):
     @property
     def strata(self) -> Array:
         return self.cases["table"][:, STRATUM].astype(np.intp)
+
+    def labels_of(self, strata: Array) -> list[Any]:
+        """The distinct labels of these strata. One that the model never saw has none."""
+        assert self.strata_labels is not None
+        return self.strata_labels[np.unique(strata[strata >= 0])].tolist()
 
     @cached_property
     def sets(self) -> RiskSets:
