@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cvkit.kit import new_axes, plot_label
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame, Series
@@ -19,34 +21,29 @@ def plot_subsets(
     values: Series, included: DataFrame, best_size: int, label: str, by: str, ax: Axes | None
 ) -> Axes:
     """Draw a criterion's values by size, and under them a dot for each member of each model."""
-    try:
-        import matplotlib.pyplot as plt
-        from matplotlib.ticker import MaxNLocator
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
-
     # Candidates that are in the most models go on top, and those in none are left out.
     counts = included.sum().sort_values(ascending=False, kind="stable")
     included = included[counts.index[counts > 0]]
-    names = [_shortened(name) for name in included.columns]
+    names = [plot_label(name, _LONGEST_NAME) for name in included.columns]
     sizes = values.index.to_numpy()
     grid_inches = _ROW_INCHES * (len(names) + 1)
     if ax is None:
         width = max(4.5, 0.13 * len(sizes)) + 0.075 * max(map(len, names), default=0) + 0.6
-        ax = plt.subplots(figsize=(width, _CURVE_INCHES + grid_inches + 1), layout="constrained")[1]
+        ax = new_axes()
+        ax.figure.set(size_inches=(width, _CURVE_INCHES + grid_inches + 1))
 
     ax.plot(sizes, values, "o-", color=_PLAIN, markersize=4)
     ax.plot([best_size], [values[best_size]], "o", color=_BEST, markersize=8)
     ax.set_title(f"Best subset of each size, by {label}")
     ax.set_ylabel(label)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.tick_params(labelbottom=False)
 
     grid = _split_off(ax, grid_inches / _CURVE_INCHES)
     models, rows = np.nonzero(included.to_numpy())
     colours = [_BEST if size == best_size else _PLAIN for size in sizes[models]]
     grid.scatter(sizes[models], rows, s=28, c=colours, marker="s", linewidths=0, zorder=2)
-    grid.set_yticks(range(len(names)), names, parse_math=False, usetex=False, fontsize="small")
+    grid.set_yticks(range(len(names)), names, usetex=False, fontsize="small")
     grid.set(ylim=(len(names), -1), xlabel=f"Number of {by}s")
     grid.grid(axis="y", color="0.92")
     for each in (ax, grid):
@@ -65,9 +62,3 @@ def _split_off(ax: Axes, ratio: float) -> Axes:
     cells = place.subgridspec(2, 1, height_ratios=[1, ratio], hspace=0.02)
     ax.set_subplotspec(cells[0])
     return ax.figure.add_subplot(cells[1], sharex=ax)
-
-
-def _shortened(name: str) -> str:
-    """A long name without its middle: dummies differ at the end, and terms at the start."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"

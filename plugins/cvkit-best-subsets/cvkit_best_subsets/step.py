@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
 import cvkit
@@ -37,23 +37,18 @@ class BestSubsets:
     max_size: int | None = None
 
     def __post_init__(self) -> None:
-        from cvkit.kit import checked_keep
+        from cvkit.kit import check_choice, checked_keep, is_whole
 
         object.__setattr__(self, "penalty", _checked_penalty(self.penalty))
         object.__setattr__(self, "keep", checked_keep(self.keep))
-        if self.by not in ("column", "term"):
-            raise ValueError(
-                f"by={self.by!r} is not a kind of candidate. Use 'column' for single columns of "
-                "the design, or 'term' to keep factors whole."
-            )
-        size: Any = self.max_size
-        if size is not None:
-            if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
+        check_choice("by", self.by, ("column", "term"))
+        if self.max_size is not None:
+            if not is_whole(self.max_size, 1):
                 raise ValueError(
-                    f"max_size={size!r} is not a number of {self.by}s. Use a whole number from 1 "
-                    "up, or None for no limit."
+                    f"max_size={self.max_size!r} is not a number of {self.by}s. Use a whole number "
+                    "from 1 up, or None for no limit."
                 )
-            object.__setattr__(self, "max_size", int(size))
+            object.__setattr__(self, "max_size", int(self.max_size))
 
     def __call__(self, training: cvkit.Training) -> cvkit.Training:
         """Narrow the model to the subset that is best on the training rows."""

@@ -218,7 +218,7 @@ def test_odd_names_stay_plain_text(frame):
     assert table.plot(ax) is ax
     figure.draw_without_rendering()
     np.testing.assert_allclose(ax.lines[0].get_ydata(), table.statistics["bic"])
-    assert figure.axes[1].get_yticklabels()[0].get_text() == odd
+    assert figure.axes[1].get_yticklabels()[0].get_text() == odd.replace("$", r"\$")
 
 
 def test_tame_data_is_reduced_by_its_cross_products(monkeypatch):

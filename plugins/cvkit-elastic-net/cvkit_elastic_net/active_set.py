@@ -7,15 +7,11 @@ columns are correlated. ``score`` is minus the gradient of the unpenalised objec
 The kernels share a file because numba's cache notices changes only to a function's own file.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 
-from cvkit.kit import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from cvkit.kit import Array, compiled
 
 # An aliased column gets this share of its variance as a pivot. The step is then long in the
 # direction that leaves the fit alone, and stops where another column leaves.
@@ -23,20 +19,10 @@ _LEAST_PIVOT = 1e-13
 _TIE = 1e-9  # rounding error must not decide between duplicated columns: the first enters
 _MOST_REFINEMENTS = 4
 
-
-def _compiled(function: Function) -> Function:
-    options: dict[str, Any] = {
-        "error_model": "numpy",
-        "fastmath": {"reassoc", "contract"},
-        "nogil": True,
-    }
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no folder for the cache is writable
-        return cast(Function, numba.njit(**options)(function))
+_kernel = compiled(fastmath={"reassoc", "contract"}, nogil=True)
 
 
-@_compiled
+@_kernel
 def _violation(score: float, coefficient: float, l1: float, l2: float) -> float:
     """How far one column is from its optimality condition.
 
@@ -50,7 +36,7 @@ def _violation(score: float, coefficient: float, l1: float, l2: float) -> float:
     return abs(score - np.copysign(l1, coefficient) - l2 * coefficient)
 
 
-@_compiled
+@_kernel
 def _forward(factor: Array, count: int, values: Array) -> None:
     """Solve ``L x = values`` in place."""
     for i in range(count):
@@ -60,7 +46,7 @@ def _forward(factor: Array, count: int, values: Array) -> None:
         values[i] = (values[i] - total) / factor[i, i]
 
 
-@_compiled
+@_kernel
 def _backward(factor: Array, count: int, values: Array) -> None:
     """Solve ``L' x = values`` in place."""
     for i in range(count - 1, -1, -1):
@@ -70,7 +56,7 @@ def _backward(factor: Array, count: int, values: Array) -> None:
             values[j] -= solved * factor[i, j]
 
 
-@_compiled
+@_kernel
 def _append(gram: Array, factor: Array, active: Array, count: int, column: int, l2: float) -> None:
     """Extend the factor of ``gram + l2 I`` on ``active[:count]`` by one column."""
     row = factor[count]
@@ -85,7 +71,7 @@ def _append(gram: Array, factor: Array, active: Array, count: int, column: int, 
     active[count] = column
 
 
-@_compiled
+@_kernel
 def _remove(factor: Array, active: Array, count: int, place: int) -> None:
     """Delete a row of the factor, and make it triangular again by Givens rotations."""
     for i in range(place, count - 1):
@@ -101,7 +87,7 @@ def _remove(factor: Array, active: Array, count: int, place: int) -> None:
             factor[i, j + 1] = cosine * right - sine * left
 
 
-@_compiled
+@_kernel
 def _minimise(
     gram: Array,
     anchor: Array,
@@ -181,7 +167,7 @@ def _minimise(
     return count, worst
 
 
-@_compiled
+@_kernel
 def quadratic_path(
     gram: Array, linear: Array, penalised: Array, l1s: Array, l2s: Array, tolerance: float
 ) -> tuple[Array, Array]:
@@ -207,7 +193,7 @@ def quadratic_path(
     return path, violations
 
 
-@_compiled
+@_kernel
 def newton_steps(
     fits: Array,
     coefficients: Array,
@@ -251,7 +237,7 @@ def newton_steps(
             coefficients[k, working[k, i]] = b[i]
 
 
-@_compiled
+@_kernel
 def largest_violations(coefficients: Array, scores: Array, l1: Array, l2: Array) -> Array:
     """For each fit, the largest violation of the optimality conditions over all columns."""
     largest = np.zeros(len(coefficients))

@@ -7,27 +7,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvkit.kit import new_axes, plot_label
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame, Index
 
 _PLAIN, _BEST = "#4c6a8c", "0.15"
 _MARKS = {"best": ("Best", "-"), "one_se": ("Within one SE", "--")}
-_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
-_MOST_NAMED, _LONGEST_NAME = 10, 30
+_MOST_NAMED = 10
 
 
 def plot_curve(
     curve: DataFrame, criterion: str, marked: Mapping[str, float], name: str, ax: Axes | None
 ) -> Axes:
     """Draw the criterion with a band of one standard error, and the model's size along the top."""
-    ax = _axes(ax, curve.index, 6.4)
+    ax = _axes(ax, curve.index)
     penalties, values, errors = curve.index, curve["value"], curve["se"]
     ax.fill_between(penalties, values - errors, values + errors, color=_PLAIN, alpha=0.2, lw=0)
     ax.plot(penalties, values, "o-", color=_PLAIN, markersize=2.5)
     _mark(ax, marked)
     ax.legend(frameon=False)
-    ax.set_ylabel(f"Cross-validated {criterion}", **_AS_TEXT)
+    ax.set_ylabel(f"Cross-validated {plot_label(criterion)}", usetex=False)
     ax.set_title(f"{name} path")
     ticks = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, 10).round().astype(int))]
     top = ax.secondary_xaxis("top")
@@ -41,7 +42,7 @@ def plot_coefficients(
     standardised: DataFrame, marked: Mapping[str, float], name: str, ax: Axes | None
 ) -> Axes:
     """Draw each slope, and name those that are largest at the best penalty."""
-    ax = _axes(ax, standardised.index, 8)
+    ax = _axes(ax, standardised.index)
     drawn = standardised.loc[:, (standardised != 0).any()]
     sizes = drawn.loc[marked["best"]].abs() + 1e-9 * drawn.abs().max()  # the second breaks ties
     named = sizes.nlargest(_MOST_NAMED).index
@@ -50,25 +51,19 @@ def plot_coefficients(
     lines = [ax.plot(drawn.index, drawn[column])[0] for column in named]
     ax.axhline(0, color="0.3", linewidth=0.6)
     lines += _mark(ax, marked)
-    labels = [*map(_shortened, named), *(_MARKS[rule][0] for rule in marked)]
+    labels = [*map(plot_label, named), *(_MARKS[rule][0] for rule in marked)]
     # Labels are set afterwards, because a legend leaves out those that start with an underscore.
     legend = ax.legend(
         lines, ["-"] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, fontsize="small", **_AS_TEXT)
+        text.set(text=label, fontsize="small", usetex=False)
     ax.set(ylabel="Coefficient of the standardised column", title=f"{name} coefficients")
     return ax
 
 
-def _axes(ax: Axes | None, penalties: Index, width: float) -> Axes:
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
-
-    if ax is None:
-        ax = plt.subplots(figsize=(width, 4.4), layout="constrained")[1]
+def _axes(ax: Axes | None, penalties: Index) -> Axes:
+    ax = new_axes() if ax is None else ax
     if penalties.min() > 0:
         ax.set_xscale("log")
     elif penalties.max() > 0:  # a log scale has no place for zero
@@ -82,9 +77,3 @@ def _mark(ax: Axes, marked: Mapping[str, float]) -> list[Any]:
         ax.axvline(penalty, color=_BEST, lw=1, label=_MARKS[rule][0], linestyle=_MARKS[rule][1])
         for rule, penalty in marked.items()
     ]
-
-
-def _shortened(name: str) -> str:
-    """A long name without its middle: dummies differ at the end, and terms at the start."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"

@@ -41,18 +41,15 @@ class ElasticNet:
     k: int | Literal["loo"] | None = None
 
     def __post_init__(self) -> None:
-        from cvkit.kit import checked_keep
+        from cvkit.kit import check_choice, checked_keep
 
         if not (_is_number(self.l1_ratio) and 0 <= self.l1_ratio <= 1):
             raise ValueError(
                 f"l1_ratio={self.l1_ratio!r} is not a share of the penalty. Use a number from 0, "
                 "for ridge, to 1, for the lasso."
             )
-        if self.rule not in ("best", "one_se"):
-            raise ValueError(
-                f"rule={self.rule!r} is not a way to choose the penalty. Use 'best' or 'one_se'."
-            )
-        cvkit.KFold(self.k)
+        check_choice("rule", self.rule, ("best", "one_se"))
+        cvkit.KFold(self.k)  # refuses a bad k
         object.__setattr__(self, "l1_ratio", float(self.l1_ratio))
         object.__setattr__(self, "penalties", _checked_penalties(self.penalties))
         object.__setattr__(self, "keep", checked_keep(self.keep))

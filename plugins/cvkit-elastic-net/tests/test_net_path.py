@@ -96,7 +96,8 @@ def test_names_stay_text():
     for ax in (curve, coefficients):
         ax.figure.canvas.draw()
     np.testing.assert_array_equal(curve.lines[0].get_ydata(), path.to_frame()["value"])
-    assert set(names) <= {text.get_text() for text in coefficients.get_legend().get_texts()}
+    escaped = {name.replace("$", r"\$") for name in names}
+    assert escaped <= {text.get_text() for text in coefficients.get_legend().get_texts()}
     plt.close("all")
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from cvkit import note
-from cvkit.kit import Array
-from cvkit_survival.kernels import Slots, compiled
+from cvkit.kit import Array, compiled
+from cvkit_survival.kernels import Slots
 from cvkit_survival.risk_sets import RiskSets
 
 _TIE = 1e-12  # relative: equal rows may get scores that differ by rounding
@@ -72,7 +72,7 @@ def c_index_batch(y: Array, yhat: Array, weights: Array) -> Array:
     return found
 
 
-@compiled
+@compiled(nogil=True)
 def _add(tree: Array, slot: int, weight: float) -> None:
     """Add to one slot of a Fenwick tree."""
     place = slot + 1
@@ -81,7 +81,7 @@ def _add(tree: Array, slot: int, weight: float) -> None:
         place += place & -place
 
 
-@compiled
+@compiled(nogil=True)
 def _up_to(tree: Array, slot: int) -> float:
     """The total of a Fenwick tree's slots up to and including one."""
     place, total = slot + 1, 0.0
@@ -91,7 +91,7 @@ def _up_to(tree: Array, slot: int) -> float:
     return total
 
 
-@compiled
+@compiled(nogil=True)
 def _end_of_ties(scores: Array, order: Array, start: int) -> int:
     stop, score = start + 1, scores[order[start]]
     while stop < len(order):
@@ -102,7 +102,7 @@ def _end_of_ties(scores: Array, order: Array, start: int) -> int:
     return stop
 
 
-@compiled
+@compiled(nogil=True)
 def _comparable_weight(slots: Slots, tree: Array, row: int, as_event: bool) -> float:
     """The weight in the tree that is comparable with a row."""
     start, stop = slots.first[row], slots.last[row] - slots.event[row]
@@ -113,7 +113,7 @@ def _comparable_weight(slots: Slots, tree: Array, row: int, as_event: bool) -> f
     return _up_to(tree, stop) - _up_to(tree, start)
 
 
-@compiled
+@compiled(nogil=True)
 def _concordant(slots: Slots, scores: Array, order: Array, weights: Array, as_event: bool) -> Array:
     """For each row, the weight of comparable rows that come before it in ``order``.
 

@@ -5,15 +5,11 @@ With ``d`` events in a slot, whose risks total ``E`` out of the ``S`` of all row
 A row that counts twice is two rows, and a fraction of an event has that fraction of a term.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from cvkit.kit import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from cvkit.kit import Array, compiled
 
 
 class Slots(NamedTuple):
@@ -30,15 +26,7 @@ class Slots(NamedTuple):
     is_start: Array
 
 
-def compiled(function: Function) -> Function:
-    """Compile a kernel, and cache it on disk where that is possible."""
-    try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-    except RuntimeError:  # no folder for the cache is writable
-        return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
-
-
-@compiled
+@compiled(nogil=True)
 def totals(slots: Slots, risks: Array, counts: Array) -> Array:
     """(slots, 3): ``S``, ``E`` and ``d``."""
     first, last, event, is_start = slots
@@ -58,7 +46,7 @@ def totals(slots: Slots, risks: Array, counts: Array) -> Array:
     return table
 
 
-@compiled
+@compiled(nogil=True)
 def log_denominators(slots: Slots, risks: Array, counts: Array, efron: bool) -> Array:
     """For each row of ``risks`` and ``counts``, the sum over events of ``log(S - f E)``."""
     sums = np.zeros(len(risks))
@@ -75,7 +63,7 @@ def log_denominators(slots: Slots, risks: Array, counts: Array, efron: bool) -> 
     return sums
 
 
-@compiled
+@compiled(nogil=True)
 def reciprocals(table: Array, efron: bool) -> Array:
     """(slots, 5): sums over events of ``1``, ``f`` over the denominator, and ``1``, ``f``, ``f^2``
     over its square."""
@@ -98,7 +86,7 @@ def reciprocals(table: Array, efron: bool) -> Array:
     return sums
 
 
-@compiled
+@compiled(nogil=True)
 def accumulated(slots: Slots, steps: Array, spared: Array) -> Array:
     """Each row's total of ``steps`` while it is at risk, less what its own event is ``spared``."""
     first, last, event, is_start = slots
@@ -112,7 +100,7 @@ def accumulated(slots: Slots, steps: Array, spared: Array) -> Array:
     return found
 
 
-@compiled
+@compiled(nogil=True)
 def to_residuals(slots: Slots, risks: Array, counts: Array, efron: bool) -> None:
     """Replace each row of ``risks`` by its martingale residuals, times ``counts``."""
     for split in range(len(risks)):
@@ -123,7 +111,7 @@ def to_residuals(slots: Slots, risks: Array, counts: Array, efron: bool) -> None
             own[row] = weights[row] * (slots.event[row] - own[row] * hazards[row])
 
 
-@compiled
+@compiled(nogil=True)
 def slope_derivatives(
     slots: Slots, x: Array, risks: Array, counts: Array, efron: bool
 ) -> tuple[float, float]:
@@ -155,7 +143,7 @@ def slope_derivatives(
     return score, information
 
 
-@compiled
+@compiled(nogil=True)
 def column_totals(slots: Slots, X: Array, weighted: Array) -> Array:
     """(slots, columns): the total of ``weighted`` times ``X`` over the rows at risk."""
     first, last, _, is_start = slots
@@ -175,7 +163,7 @@ def column_totals(slots: Slots, X: Array, weighted: Array) -> Array:
     return table
 
 
-@compiled
+@compiled(nogil=True)
 def event_totals(slots: Slots, X: Array, weighted: Array, wanted: Array) -> Array:
     """For each of the rising slots ``wanted``, the total of ``weighted`` times ``X`` that fails."""
     table, place = np.zeros((len(wanted), X.shape[1])), 0

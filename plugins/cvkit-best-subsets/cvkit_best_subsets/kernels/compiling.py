@@ -7,10 +7,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from cvkit.kit import compiled
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
     "no_cfunc_wrapper": True,
     "_nrt": False,  # kernels allocate nothing, and counting references to views is slow
@@ -19,7 +20,7 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+    options: dict[str, Any] = _OPTIONS | {"error_model": "numpy", "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
 
@@ -28,7 +29,4 @@ def entry(function: Function) -> Function:
     # numba watches only the function's own file, but names the cache after the function.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-    try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # no folder for the cache is writable
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+    return cast(Function, compiled(nogil=True, **_OPTIONS)(function))

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+from cvkit.kit import Array
 from cvkit_best_subsets.kernels.compiling import kernel
-from cvkit_best_subsets.kernels.state import Array, Scratch
+from cvkit_best_subsets.kernels.state import Scratch
 
 
 @kernel

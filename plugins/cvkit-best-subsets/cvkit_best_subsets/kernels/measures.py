@@ -28,9 +28,10 @@ linear dependence is left out of C: it has no loss, no contribution and an unbou
 import math
 from typing import Any
 
+from cvkit.kit import Array
 from cvkit_best_subsets.kernels.compiling import kernel
 from cvkit_best_subsets.kernels.echelon import add_multiple, copy, dot, fill, invert
-from cvkit_best_subsets.kernels.state import TIE, Array, Rules, Scratch, Stack
+from cvkit_best_subsets.kernels.state import TIE, Rules, Scratch, Stack
 
 # These trade time at each node against the number of nodes. No answer depends on them.
 _POWER_STEPS = 5

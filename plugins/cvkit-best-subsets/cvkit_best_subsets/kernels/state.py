@@ -4,12 +4,11 @@ A *candidate* is one or more adjacent columns that enter a model together. A *no
 the models that hold the candidates included so far and any of those that are still *free*.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from cvkit.kit import Array
 
 TIE = 1e-11  # scores this close, relatively, are equal
 

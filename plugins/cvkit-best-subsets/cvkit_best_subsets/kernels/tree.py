@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cvkit.kit import Array
 from cvkit_best_subsets.kernels.bounds import promising, score
 from cvkit_best_subsets.kernels.compiling import entry, kernel
 from cvkit_best_subsets.kernels.echelon import copy, rearrange
@@ -10,7 +11,6 @@ from cvkit_best_subsets.kernels.state import (
     COLUMN,
     NODE,
     TIE,
-    Array,
     Rules,
     Scratch,
     Stack,
