@@ -1,6 +1,8 @@
 """Log densities of counts and proportions, as functions of two or three linear predictors."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ from scipy import special, stats
 from statsmodels.genmod import families
 
 from cvkit.kit import Array
+
+Moved = Callable[..., Array]
 
 
 class Density:
@@ -27,6 +31,15 @@ class Density:
     def log(self, y: Array, *etas: Any) -> Array:
         """The log density, less `constant`."""
         return y * etas[0] - np.exp(etas[0])
+
+    def around(self, y: Array, etas: Sequence[Any], steps: Sequence[float]) -> Moved:
+        """`log`, as a function of how many steps each predictor has moved."""
+
+        def moved(*counts: int) -> Array:
+            moves = zip(etas, steps, counts, strict=True)
+            return self.log(y, *(eta + k * step if k else eta for eta, step, k in moves))
+
+        return moved
 
     def constant(self, y: Array) -> Array | float:
         return -special.gammaln(y + 1)
@@ -99,6 +112,10 @@ class NegativeBinomial(Density):
 
 def _log_rising(size: Any, y: Array) -> Array:
     """``log(gamma(y + size) / gamma(size) / size^y)``, which tends to zero as size grows."""
+    if np.size(size) == 1 and 2 * y.max(initial=0) + 2 < len(y):  # counts repeat, so use a table
+        counts = y.astype(np.intp)
+        if (counts == y).all() and counts.min() >= 0:
+            return _log_rising(size, np.arange(counts.max() + 1.0))[counts]
     large = size > 200
     if not np.all(large):
         plain = special.gammaln(y + size) - special.gammaln(size) - y * np.log(size)
@@ -161,14 +178,25 @@ class ZeroInflated(Density):
         return (*self.main.parts, "exog_infl")
 
     def log(self, y: Array, *etas: Any) -> Array:
-        *own, eta = etas
-        not_inflated = special.log_ndtr(-eta) if self.probit else special.log_expit(-eta)
-        values, zero = self.main.log(y, *own) + not_inflated, y == 0
-        eta = np.broadcast_to(eta, y.shape)[zero]
-        values[zero] = np.logaddexp(
-            values[zero], special.log_ndtr(eta) if self.probit else special.log_expit(eta)
-        )
-        return values
+        return self.around(y, etas, [0.0] * len(etas))(*[0] * len(etas))
+
+    def around(self, y: Array, etas: Sequence[Any], steps: Sequence[float]) -> Moved:
+        """Each of the mixture's two parts is evaluated once at each of its own places."""
+        main, zeros = cache(self.main.around(y, etas[:-1], steps[:-1])), np.flatnonzero(y == 0)
+        log_probability = special.log_ndtr if self.probit else special.log_expit
+
+        @cache
+        def inflation(count: int) -> tuple[Array, Array]:
+            eta = etas[-1] + count * steps[-1]
+            return log_probability(-eta), log_probability(eta[zeros] if np.size(eta) > 1 else eta)
+
+        def moved(*counts: int) -> Array:
+            not_inflated, inflated = inflation(counts[-1])
+            values = main(*counts[:-1]) + not_inflated
+            values[zeros] = np.logaddexp(values[zeros], inflated)
+            return values
+
+        return moved
 
     def mean(self, *etas: Any) -> Array:
         return np.exp(etas[0]) * (special.ndtr if self.probit else special.expit)(-etas[-1])

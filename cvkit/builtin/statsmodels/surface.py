@@ -41,11 +41,10 @@ class Surface:
     def _differences(self, theta: Array) -> tuple[Callable[..., Array], list[float]]:
         y, etas = self._cases["y"], self.etas(theta)
         steps = self._density.steps(y, *etas)
+        around = self._density.around(y, etas, steps)
 
         def moved(sign: int, *which: int) -> Array:
-            return self._density.log(
-                y, *(e + sign * steps[k] if k in which else e for k, e in enumerate(etas))
-            )
+            return around(*(sign if k in which else 0 for k in range(len(etas))))
 
         return moved, steps
 
