@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cvkit.common.arrays import Array
+from cvkit.common.arrays import Array, blocks
 from cvkit.common.checks import is_whole
 from cvkit.contract.folds import Folds
 from cvkit.contract.scheme import Scheme
@@ -104,10 +104,13 @@ def _balance(clusters: Array, strata: Array, order: Array, k: int) -> Array:
     # Sorting by coarse size leaves room for chance, so that repeats differ.
     bulk = np.log2(np.maximum.reduceat(portions.data, portions.indptr[:-1])).round()
     held, codes = np.zeros((k, portions.shape[1])), np.empty(len(order), dtype=np.intp)
-    for turn, cluster in enumerate(order[(-bulk[order]).argsort(kind="stable")]):
-        entries = slice(*portions.indptr[cluster : cluster + 2])
-        its_strata, amounts = portions.indices[entries], portions.data[entries]
-        fold = turn if turn < k else (held[:, its_strata] @ amounts).argmin()
-        held[fold, its_strata] += amounts
-        codes[cluster] = fold
+    order = order[(-bulk[order]).argsort(kind="stable")]
+    for turns in blocks(len(order), 1, 256):
+        some = portions[order[turns]]
+        present = np.unique(some.indices)
+        own = held[:, present]
+        for turn, amounts in enumerate(some[:, present].toarray(), turns.start):
+            codes[order[turn]] = fold = turn if turn < k else (own @ amounts).argmin()
+            own[fold] += amounts
+        held[:, present] = own
     return codes
