@@ -32,11 +32,20 @@ def test_too_many_levels():
         )
 
 
+def test_too_many_combinations_of_new_levels():
+    data, rng = line(400), np.random.default_rng(0)
+    for name in "abc":
+        data[name] = np.r_[99, rng.integers(50, size=399)].astype(str)
+    with pytest.raises(cvkit.FoldError, match="combinations; the limit is 100,000"):
+        cvkit.cv(smf.ols("y ~ a + b + c", data).fit(), folds=[[0]])
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"folds": cvkit.Rolling("site", initial=10)},
         {"folds": cvkit.Bootstrap(100)},
+        {"reps": 150},
         {"clusters": "site", "stratify": np.arange(30_000) % 5000, "k": 10},
     ],
 )
