@@ -135,11 +135,14 @@ class Dense:
             raise NoReference from None
         return self.laplace(point[:k], point[k:], likelihood)
 
-    def pql(self, likelihood: Likelihood) -> tuple[Array, Array]:
-        """The linear predictor without and with the effects, where MASS's path ends."""
+    def pql(self, likelihood: Likelihood, longest: float = np.inf) -> tuple[Array, Array]:
+        """The linear predictor without and with the effects, where MASS's path ends.
+
+        If it overshoots a count beyond recovery, it starts again with steps of ``longest`` one.
+        """
         train = likelihood.weights > 0
         eta = self.X @ self.modes(self.X, np.zeros(len(train)), likelihood, 2)
-        for _ in range(10):
+        for _ in range(10 if longest == np.inf else 100):
             weights = likelihood.information(eta)
             if not 0 < weights[train].min() <= weights.max() < 1e20:
                 raise NoReference  # the weights are beyond the reference's own digits
@@ -149,7 +152,10 @@ class Dense:
             eta = fixed + best.effects
             if ((eta - last)[train] ** 2).sum() < 1e-6 * (eta[train] ** 2).sum():
                 break
-        return fixed, eta
+            if likelihood.link == "Log" and longest == np.inf and eta[train].max() > 210:
+                return self.pql(likelihood, longest=1.0)
+            eta = last + np.clip(eta - last, -longest, longest)
+        return fixed, fixed + best.effects
 
 
 class ManyIntercepts(Dense):
@@ -310,6 +316,9 @@ class LogLinked(NamedTuple):
             point = polished(lambda at: self.laplace(at).deviance, np.array(starts))
             if (abs(point[5:]) > 1000).any():
                 raise NoReference  # the inflation has become a step, so there is no maximum
+            slopes = optimize.approx_fprime(point, lambda at: self.laplace(at).deviance, 1e-6)
+            if self.W.size and abs(slopes).max() > 1:
+                raise NoReference  # it ended where the deviance jumps between modes, at no optimum
             return self.laplace(point)
 
 

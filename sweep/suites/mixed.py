@@ -60,6 +60,9 @@ class Case(NamedTuple):
         fit = full if fit is None else fit
         result = cvkit.cv(fit, new_groups="zero", adjust=False, progress=False, **options)
         folds, found = result.folds, self.link(result.predictions.to_numpy())
+        # A probability within 1e-10 of one no longer gives its linear predictor.
+        near_one = abs(result.predictions.to_numpy() - 1) < 1e-10
+        has_digits = np.isfinite(found) & ~near_one
 
         def predicted(model: Any, rows: pd.DataFrame) -> Array:
             mean = model.predict(rows, random_effects=by_cases, new_groups="zero")
@@ -73,7 +76,7 @@ class Case(NamedTuple):
             train, test = folds.train(fold), folds.test(fold)
             fresh = self.refit(frame.iloc[train])
             expected = predicted(fresh, frame.iloc[test])
-            gap = abs(found[test] - expected)[np.isfinite(found[test])] / self.unit
+            gap = abs(found[test] - expected)[has_digits[test]] / self.unit
             assert (gap < GAP).all(), f"fold {fold} is {gap.max():.2g} from a fresh fit"
         self.check_optimum(fresh, np.isin(np.arange(len(frame)), train))
 

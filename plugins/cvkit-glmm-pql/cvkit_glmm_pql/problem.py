@@ -1,7 +1,8 @@
 """Penalised quasi-likelihood: a weighted linear mixed model, fitted again and again.
 
 The path and the stopping rule are those of R's ``MASS::glmmPQL``. They stop short of the fixed
-point, so every training set starts from its own GLM and none from the full fit.
+point, so every training set starts from its own GLM and none from the full fit. Where that path
+diverges, it is followed again in short steps.
 """
 
 from collections.abc import Sequence
@@ -19,11 +20,9 @@ MOST_ITERATIONS = 10
 _SETTLED = 1e-6  # the squared change in the linear predictor, relative to its squared length
 _DIVERGED = 200.0  # a linear predictor this far on the wrong side has lost its row's weight
 _UNEVEN = 1e3  # times the mean weight in the GLM; cross-products lose as many digits as that has
-_UNSETTLED = (
-    f"PQL's linear predictor was still changing after {MOST_ITERATIONS} iterations, as it can "
-    "with sparse events, a large variance or very uneven counts. The last one is used, as in R, "
-    "and may be far from a solution. Use cvkit_mixed.glmm(), which maximises a likelihood."
-)
+_DAMPED_STEP = 1.0  # the furthest that a row's linear predictor moves on a damped path
+_MOST_DAMPED = 100
+_DAMPED = "The plain iterations diverged, so the fit was found in shorter steps."
 
 
 class PQLProblem(kit.GeneralisedProblem):
@@ -58,8 +57,11 @@ class PQLProblem(kit.GeneralisedProblem):
         return np.where(eta > 0, self.family.is_count | (self.rows.y < 1), self.rows.y > 0)
 
     def fit(self) -> kit.FullFit:
+        every_row, unimodal, remarks = np.ones((self.n, 1)), np.zeros(1, dtype=bool), []
         with np.errstate(all="ignore"):
-            path = _Path(self, np.ones((self.n, 1)), np.zeros(1, dtype=bool))
+            path = _Path(self, every_row, unimodal)
+            if path.overshoot[0] > _DIVERGED:
+                path, remarks = _Path(self, every_row, unimodal, damped=True), [_DAMPED]
         if path.overshoot[0] > _DIVERGED:
             raise ValueError(
                 f"PQL diverged: a linear predictor reached {path.overshoot[0]:.3g}. Its steps "
@@ -73,14 +75,20 @@ class PQLProblem(kit.GeneralisedProblem):
                 "within groups. Use cvkit_mixed.glmm(), which does not estimate that variance."
             )
         if path.unsettled[0]:
-            note(_UNSETTLED, warn=True)
+            note(
+                f"PQL's linear predictor was still changing after {path.iterations[0]} iterations, "
+                "as it can with sparse events, a large variance or very uneven counts. The last "
+                "one is used, as in R, and may be far from a solution. Use cvkit_mixed.glmm(), "
+                "which maximises a likelihood.",
+                warn=True,
+            )
         details = {"iterations": int(path.iterations[0])}
         if self.times is not None:
             per_step = np.tanh(path.fits.parameters[0, -1])
             sign = np.sign(per_step) if self._divisor % 2 else 1
             details["ar1"] = sign * abs(per_step) ** (1 / self.step)
         covariance = path.fits.scale[0] * path.unscaled[0]
-        return kit.FullFit(path.fits, covariance, None, details, path.unimodal[0])
+        return kit.FullFit(path.fits, covariance, None, details, path.unimodal[0], remarks)
 
     def fit_folds(self, folds: Folds) -> kit.Fits:
         path = _Path(self, kit.training_rows(folds), self.unimodal_folds(folds))
@@ -98,7 +106,9 @@ class _Path:
         overshoot: The largest size of a last linear predictor that its response contradicts.
     """
 
-    def __init__(self, problem: PQLProblem, trained: Array, unimodal: Array) -> None:
+    def __init__(
+        self, problem: PQLProblem, trained: Array, unimodal: Array, damped: bool = False
+    ) -> None:
         self._problem, self._trained = problem, trained
         design, rows = problem.design, problem.rows
         m, p = trained.shape[1], problem.X.shape[1]
@@ -112,7 +122,7 @@ class _Path:
 
         eta = rows.predictor(kit.fit_glm(rows, trained * problem.weights, problem.glm))
         live, start, self.unimodal = np.arange(m), None, np.ones(m, dtype=bool)
-        for iteration in range(1, MOST_ITERATIONS + 1):
+        for iteration in range(1, (_MOST_DAMPED if damped else MOST_ITERATIONS) + 1):
             mask = trained.take(live, axis=1)
             objective = self._working_model(eta, mask, live)
             minima = kit.search(objective, start, unimodal[live])
@@ -126,6 +136,8 @@ class _Path:
             last, eta = eta, rows.predictor(profile.coefficients) + design.on_rows(effects[live])
             self.overshoot[live] = (abs(eta) * mask * problem.contradicts(eta)).max(axis=0)
             moving = _squares(eta - last, mask) >= _SETTLED * _squares(eta, mask)
+            if damped:
+                eta = np.clip(eta, last - _DAMPED_STEP, last + _DAMPED_STEP)
             live, eta = live[moving], eta.compress(moving, axis=1)
             if not len(live):
                 break

@@ -180,9 +180,16 @@ def test_the_sign_of_phi_is_found_with_no_gap_of_one_step(phi):
     assert glmm_pql("c ~ 1 + (1 | g)", rows, POISSON, AR1("t")).ar1 == pytest.approx(phi, abs=0.1)
 
 
-def test_a_path_that_runs_off_is_refused():
+@pytest.mark.filterwarnings("error")
+def test_a_path_that_runs_off_is_followed_in_short_steps(monkeypatch):
     """The first step overshoots one huge rate by over a thousand on the scale of the link."""
-    rows = pd.DataFrame({"g": np.arange(60) // 3, "c": np.arange(60) % 4, "t": 1.0})
-    rows.loc[:2, ["c", "t"]] = [[100, 0.01], [101, 0.01], [99, 0.01]]
+    rows = pd.DataFrame({"g": np.arange(60) // 3, "c": np.arange(60) % 4 + 1, "t": 1.0})
+    rows.loc[:2, ["c", "t"]] = [[100, 0.001], [101, 0.001], [99, 0.001]]
+    fit = glmm_pql("c ~ 1 + (1 | g)", rows, POISSON, exposure="t")
+    assert "shorter steps" in fit.summary()
+    # At PQL's fixed point, each level's residuals balance the shrinkage of its effect.
+    effects = fit.random_effects["g"].Intercept * fit.scale / fit.cov_re["g"].iloc[0, 0]
+    assert list(fit.resid.groupby(rows.g).sum()) == pytest.approx(list(effects), abs=0.01)
+    monkeypatch.setattr(problem, "_MOST_DAMPED", 1)
     with pytest.raises(ValueError, match="PQL diverged: a linear predictor reached"):
         glmm_pql("c ~ 1 + (1 | g)", rows, POISSON, exposure="t")
