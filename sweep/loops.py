@@ -30,6 +30,13 @@ class Splits(NamedTuple):
         return cls(options or {"folds": labels}, pairs)
 
     @classmethod
+    def windows(cls, rng: Generator, n: int, width: int) -> "Splits":
+        """Each trains on a run of rows, and tests the next one."""
+        tested = np.sort(rng.choice(np.arange(width, n), 8, replace=False))
+        pairs = [(np.arange(row - width, row), np.array([row])) for row in tested]
+        return cls({"folds": pairs}, pairs)
+
+    @classmethod
     def draw(
         cls, rng: Generator, n: int, schemes: Sequence[str] = ("k", "loo", "clusters", "given")
     ) -> "Splits":

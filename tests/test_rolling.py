@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
-from scipy import signal
+from scipy import signal, stats
 from sklearn.model_selection import TimeSeriesSplit
 from support import line
 from test_bootstrap import extra_memory
@@ -234,3 +234,22 @@ def test_memory_is_not_rows_times_origins():
     fit = ols(line(10_000).rename_axis("t"))  # the training positions alone would take 400 MB
     used = extra_memory(lambda: str(cvkit.cv(fit, folds=Rolling("t", initial=100))))
     assert used < 2 * fit.model.exog.nbytes + 100e6
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_short_windows_of_a_long_trend_need_no_refit(weighted):
+    data = line(5000).assign(t=np.arange(5000))
+    weights = data.w.to_numpy() if weighted else np.ones(5000)
+    fit = smf.wls("y ~ t + x", data, weights=weights).fit()
+    rolling = cvkit.Rolling("t", initial=12, window=12, horizon=50)
+    result = cvkit.cv(fit, folds=rolling, criterion="log_score")
+    assert "refitted" not in result.summary()
+    X, y = fit.model.exog, fit.model.endog
+    for split, test in enumerate(result.folds):
+        train = result.folds.train(split)
+        own = sm.WLS(y[train], X[train], weights[train]).fit()
+        mean, deviation = own.predict(X[test]), np.sqrt(own.scale / weights[test])
+        np.testing.assert_allclose(result.predictions.loc[test], mean, atol=1e-7)
+        np.testing.assert_allclose(
+            result.losses.loc[test], -stats.norm.logpdf(y[test], mean, deviation), rtol=1e-6
+        )

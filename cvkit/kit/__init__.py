@@ -43,6 +43,7 @@ from cvkit.numerics.products import (
     take_rows,
     weighted_grams,
 )
+from cvkit.numerics.stacked import stacked_least_squares
 from cvkit.results.plots import new_axes, plot_label
 
 Subject = ClaimedModel
@@ -123,6 +124,7 @@ __all__ = [
     "solve_together",
     "split",
     "squared_norms",
+    "stacked_least_squares",
     "take_rows",
     "unknown_column",
     "weighted_grams",

@@ -18,8 +18,10 @@ def _full_rank(X: Array) -> Array:
     return X
 
 
-def _least_squares(rng: Generator, weighted: bool) -> None:
-    X, unit = data.design(rng), data.unit(rng)
+def _least_squares(rng: Generator, weighted: bool, rolling: bool = False) -> None:
+    X, unit = data.design(rng, [3000]) if rolling else data.design(rng), data.unit(rng)
+    if rolling:
+        X = np.column_stack([X, np.linspace(0, 3, len(X))])
     n, awkward = len(X), data.in_awkward_units(rng, X)
     weights = data.weights(rng, n, 1e12) if weighted else np.ones(n)
     y = 3 + data.signal(rng, X) + data.pick(rng, [1, 1e-4]) * rng.normal(size=n) / np.sqrt(weights)
@@ -36,7 +38,13 @@ def _least_squares(rng: Generator, weighted: bool) -> None:
 
     scaled = weights * data.unit(rng)
     model = sm.WLS(unit * y, awkward, scaled) if weighted else sm.OLS(unit * y, awkward)
-    assert_agrees(users_fit(model), reference, Splits.draw(rng, n))
+    splits = Splits.windows(rng, n, X.shape[1] + 4) if rolling else Splits.draw(rng, n)
+    assert_agrees(users_fit(model), reference, splits)
+
+
+def trial_short_windows(rng: Generator) -> None:
+    """Each is a tiny share of a long trend's cross-products, and is solved from its own rows."""
+    _least_squares(rng, weighted=rng.random() < 0.5, rolling=True)
 
 
 def trial_ols(rng: Generator) -> None:

@@ -14,15 +14,18 @@ from cvkit.kit import (
     FoldRows,
     Kind,
     as_run,
+    blocks,
     gram,
     largest_growth,
     squared_norms,
+    stacked_least_squares,
     take_rows,
 )
 
 # If a split's own rows hold all but this share of the residual sum of squares, they are so
 # extreme that removing them from the full fit would cancel away the digits.
 _LEAST_REMAINING = 1e-8
+_SMALL_TRAINING = 2**13  # cells; a refit of a larger one costs little beyond its arithmetic
 
 
 class LinearFolds(FoldSolver):
@@ -69,6 +72,16 @@ class LinearFolds(FoldSolver):
         remaining = folds.training_sums(weighted_errors * e) + np.einsum(
             "mp,mp->m", changes, scores
         )
+        unsafe = downdates.unsafe.copy()
+        if folds.trains is not None and unsafe.any():
+            # A short window of a long trend is a tiny share of the totals, so use its own rows.
+            sizes = folds.training_sums(np.ones(folds.n))
+            short = np.flatnonzero(unsafe & (sizes * basis.rank <= _SMALL_TRAINING))
+            for part in blocks(len(short), _SMALL_TRAINING, 2**21):
+                splits = short[part]
+                changes[splits], remaining[splits], unsafe[splits] = stacked_least_squares(
+                    X, e, weights, [folds.train(split) for split in splits.tolist()]
+                )
 
         def squared_error(score_weights: Array | None) -> Array:
             total, score, root = self._score_terms(score_weights)
@@ -78,7 +91,7 @@ class LinearFolds(FoldSolver):
             return e[folds.rows] - tests().times(changes)
 
         return self._solution(
-            folds, lambda: changes, cache(errors), remaining, downdates.unsafe, squared_error
+            folds, lambda: changes, cache(errors), remaining, unsafe, squared_error
         )
 
     def _leave_one_out(self, folds: Folds) -> Solution:
