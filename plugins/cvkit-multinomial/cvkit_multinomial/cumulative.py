@@ -36,8 +36,7 @@ class Cumulative(Likelihood):
         return np.concatenate([coefficients, cuts[1:] - cuts[0]])
 
     def probabilities(self, eta: Array, others: Array) -> Array:
-        edges = _edges(others) - eta
-        return self.latent.between(edges[:-1], edges[1:])
+        return self.latent.probabilities(_edges(others)[1:-1] - eta)
 
     def interval(self, parameters: Array) -> tuple[Array, Array]:
         """The ends, each (m, n), between which a row's latent error lies."""

@@ -67,8 +67,8 @@ class ClassFolds(IteratedSolver):
         return np.column_stack([own.X, own.y, *([] if own.offset is None else [own.offset])])
 
     def iterated_together(self, folds: Folds) -> int:
-        if folds.trains is not None:
-            return super().iterated_together(folds)
+        if folds.trains is not None:  # each split's probabilities of all rows are held at once
+            return max(1, 2 * super().iterated_together(folds) // self._likelihood.count)
         size = len(self.parameters)
         rows = min(self._likelihood.rank * max(int(folds.sizes.max()), 1), size)
         return max(1, min(4096 if self.approximate else 512, 2**21 // (rows * size)))

@@ -51,6 +51,20 @@ class Latent:
             self.native.sf(lower) - self.native.sf(upper),
         )
 
+    def probabilities(self, cuts: Array) -> Array:
+        """The probability of each interval that finite cuts, along the first axis, make."""
+        above = (cuts > 0).view(np.int8)
+        tails = self.tail(cuts)
+        # F is the tail, or one less the tail. Taking the ones apart keeps the tails' digits.
+        tails *= 1 - 2 * above
+        found = np.diff(tails, axis=0, prepend=0, append=0)
+        found += np.diff(above, axis=0, prepend=np.int8(0), append=np.int8(1))
+        return found
+
+    def tail(self, z: Array) -> Array:
+        """The probability beyond ``z``, away from zero."""
+        return np.where(z > 0, self.native.sf(z), self.native.cdf(z))
+
     def density(self, z: Array) -> Array:
         return np.where(np.isinf(z), 0, self.native.pdf(z))
 
@@ -78,6 +92,9 @@ class Normal(Bounded):
         # By symmetry, an interval above zero has the probability of its mirror image.
         return special.ndtr(np.minimum(upper, -lower)) - special.ndtr(np.minimum(lower, -upper))
 
+    def tail(self, z: Array) -> Array:
+        return special.ndtr(-abs(z))
+
     def density(self, z: Array) -> Array:
         return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
 
@@ -96,6 +113,9 @@ class Logistic(Bounded):
 
     def between(self, lower: Array, upper: Array) -> Array:
         return -np.expm1(lower - upper) / ((1 + np.exp(lower)) * (1 + np.exp(-upper)))
+
+    def tail(self, z: Array) -> Array:
+        return 1 / (1 + np.exp(abs(z)))
 
     def density(self, z: Array) -> Array:
         tail = np.exp(-abs(z))

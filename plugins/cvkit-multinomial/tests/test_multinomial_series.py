@@ -78,3 +78,16 @@ def test_information_changes_no_faster_than_its_bound(distribution, width):
     third = [[intervals.third_derivative(slice(None), a, b, 0) for a in (0, 1)] for b in (0, 1)]
     along = [intervals.information(np.array([[each], [0]])) for each in (1e-4, -1e-4)]
     np.testing.assert_allclose(third, (along[1] - along[0]) / 2e-4, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("distribution", [stats.norm, stats.logistic, stats.gumbel_l])
+def test_class_probabilities_keep_their_digits_in_both_tails(distribution):
+    cuts = np.array([-0.5, 0, 1.5])[:, None] + np.array([-25, -3, 0, 0.2, 3])
+    cuts = np.hstack([cuts, -cuts[::-1, :1] / (8 if distribution is stats.gumbel_l else 1)])
+    edges = np.pad(cuts, ((1, 1), (0, 0)), constant_values=((-np.inf, np.inf), (0, 0)))
+    from_below, from_above = (
+        np.diff(distribution.cdf(edges), axis=0),
+        -np.diff(distribution.sf(edges), axis=0),
+    )
+    expected = np.where(edges[:-1] > 0, from_above, from_below)
+    np.testing.assert_allclose(Latent.of(distribution).probabilities(cuts), expected, rtol=1e-10)
