@@ -12,7 +12,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -102,6 +102,20 @@ def trial_classifiers(rng: np.random.Generator) -> None:
         for j, label in enumerate(classes)
     ]
     assert_allclose(result.value, np.mean(areas), rtol=_TOLERANCE)
+
+
+def trial_labels(rng: np.random.Generator) -> None:
+    """Where labels are taken from the probabilities, whose ties must go as in ``predict``."""
+    X, latent = _rows(rng)
+    labels = rng.permutation(list("abcd"))[: rng.integers(2, 5)]
+    y = labels[pd.qcut(latent, len(labels), labels=False)]
+    tree = DecisionTreeClassifier(min_samples_leaf=4, random_state=0)
+    estimator = _pick(rng, tree, KNeighborsClassifier(4), GaussianNB())
+    data = X.assign(y=pd.Categorical(y, labels))
+    result, theirs = _compare(
+        rng, estimator, data, (estimator, X, y), criterion="bayes_rule", stratify=True
+    )
+    assert_allclose(result.value, np.mean(theirs != y))
 
 
 def trial_decision_function(rng: np.random.Generator) -> None:

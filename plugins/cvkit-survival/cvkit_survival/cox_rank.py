@@ -8,7 +8,6 @@ trains on an event of each run, and on such rows as have full rank beside the st
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from cvkit import Folds
 from cvkit.kit import Array, Basis, Downdates, gram, whiten
@@ -47,7 +46,8 @@ class RankCheck(NamedTuple):
         if len(runs) > 1:
             X = np.hstack([X, members[:, 1:]])
         products = gram(X, at_risk)
-        unit = block_diag(basis.whitener, np.diag(members[:, 1:].sum(axis=0).clip(1) ** -0.5))
+        unit = np.eye(X.shape[1]) / np.sqrt(len(X))  # gives each column a length of about one
+        unit[: basis.rank, : basis.rank] = basis.whitener
         whitener = whiten(products)
         if whitener is None or np.linalg.eigvalsh(unit.T @ products @ unit)[0] < LEAST_SHARE:
             return None
