@@ -150,7 +150,8 @@ class GeneralizedLinear(GLMRows):
         if not (estimate.state.regular and basis.rank):
             return None
         if estimate.diverging is not None:
-            return SeparatedFolds.of(self, basis, estimate, approximate)
+            with np.errstate(all="ignore"):
+                return SeparatedFolds.of(self, basis, estimate, approximate)
         return GLMFolds.of(self, basis, estimate, approximate)
 
     def native_model(self, X: Any, y: Any) -> GLM:
