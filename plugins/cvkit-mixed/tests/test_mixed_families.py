@@ -1,5 +1,7 @@
 """The families with a dispersion or extra zeros: boundaries, distributions, folds and errors."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,3 +186,14 @@ def test_the_inflation_learns_its_terms_in_each_fold_and_drops_missing_rows():
 def test_errors(response, family, inflation, message):
     with pytest.raises(ValueError, match=message):
         glmm(f"{response} ~ x + (1 | g)", simulated(), family, zero_inflation=inflation)
+
+
+@pytest.mark.parametrize(
+    ("case", "higher"),
+    [("half zeros", -616.0348), ("few extra zeros", -340.9585), ("rival mode", -430.7966)],
+)
+def test_an_inflated_likelihood_with_two_peaks(case, higher):
+    """Each figure is the sweep's reference likelihood at the higher peak, 0.1 or more ahead."""
+    rows = pd.read_csv(Path(__file__).with_name("mixed_two_peaks.csv")).query("case == @case")
+    fit = glmm("y ~ x + (1 | g)", rows, "poisson", zero_inflation="1")
+    assert fit.converged and fit.llf == pytest.approx(higher, abs=1e-3)

@@ -8,6 +8,7 @@ parameters of `Observations`, then ``beta``.
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from cvkit.kit import Array, gram
 from cvkit_mixed.engine.bfgs import Minima, Start, descend
@@ -30,6 +31,7 @@ from cvkit_mixed.engine.stacks import diagonals
 from cvkit_mixed.engine.system import System, factorise
 
 VAGUE = 0.5  # with this standard error, a dispersion or an inflation may have several optima
+_FEW_ZEROS = 25  # extra zeros; this few may be explained as well by the random effects
 _ROUGH = 0.05  # standard errors: near enough for a start
 
 
@@ -115,12 +117,18 @@ class LaplaceObjective(Objective):
         return deviance, np.hstack([in_roots, in_nuisance, in_eta.T @ self.rows.X])
 
     def nuisance_doubts(self, minima: Minima) -> Array:
-        """Whether a dispersion is near zero, or it or the inflation is weakly determined."""
+        """Whether a dispersion or an inflation is near zero or vague, or a level has two modes."""
         nuisance, errors = minima.parameters[:, self._nuisance], minima.errors[:, self._nuisance]
         doubts = np.asarray(~(errors < VAGUE).all(axis=1))
         if self.rows.has_dispersion:
             doubts |= abs(nuisance[:, 0]) < np.maximum(LIFT / 10, 2 * errors[:, 0])
+        if self.rows.n_nuisance:
             doubts |= self.design.leader.levels < FEW_LEVELS  # a scan is too rough to tell then
+        if self.rows.inflation is not None:
+            logits = self.rows.inflation @ self.rows.inflation_coefficients(nuisance).T
+            doubts |= (special.expit(logits) * (self._all_weights > 0)).sum(axis=0) < _FEW_ZEROS
+            # Each choice between a level's modes has a minimum of its own.
+            doubts |= self.modes(minima.parameters, np.arange(self.m)).tied
         return doubts
 
     def profiles(self, parameters: Array, folds: Array) -> list[Profiled]:

@@ -1,6 +1,6 @@
 """Finding the highest mode of a level's effects when its counts are zero-inflated.
 
-A level with mostly zeros can have two modes: its zeros are extra ones and its effect is small, or
+A level with many zeros can have two modes: its zeros are extra ones and its effect is small, or
 they are counts and its effect is very low. Laplace's approximation is taken at the higher.
 """
 
@@ -13,14 +13,14 @@ from cvkit.kit import Array, blocks
 from cvkit_mixed.engine.design import RandomDesign, summing_matrix
 from cvkit_mixed.engine.observations import Observations
 
-_MOSTLY = 0.7  # of a level's weight; with fewer zeros, its positive counts settle its effect
+_MANY_ZEROS = 0.45  # of a level's weight; with fewer, its positive counts settle its effect
 _GRID = np.arange(-6, 2.1, 0.25)  # in standard deviations of the effect
-_NEAR_TIE = 0.5  # in log-likelihood: more than the grid can miss a peak by
+_NEAR_TIE = 3.0  # in log-likelihood: other parameters nearby could make such a rival the higher
 _CELLS = 2**14  # the likelihood's many temporary arrays stay in the cache at this size
 
 
 class _Levels(NamedTuple):
-    """The levels of one factor that have mostly zeros in some training set, and their rows.
+    """The levels of one factor that have many zeros in some training set, and their rows.
 
     Attributes:
         slots: Where the levels' effects lie.
@@ -42,7 +42,9 @@ class RivalModes:
     def __init__(self, design: RandomDesign, rows: Observations, weights: Array) -> None:
         self._design, self._weights, self._factors = design, weights, []
         for place, each in enumerate(design.groupings):
-            excess = summing_matrix(each.codes, each.levels) @ (weights * ((rows.y == 0) - _MOSTLY))
+            excess = summing_matrix(each.codes, each.levels) @ (
+                weights * ((rows.y == 0) - _MANY_ZEROS)
+            )
             if len(chosen := np.flatnonzero((excess > 0).any(axis=1)[each.codes])):
                 levels, codes = np.unique(each.codes[chosen], return_inverse=True)
                 slots, members = design.slots[place][levels], summing_matrix(codes, len(levels))
