@@ -14,7 +14,7 @@ from support import cycle, dataset, has_note, line, loop, refit_loop
 import cvkit
 
 LABELS = cycle(60)
-BINOMIAL, POISSON = sm.families.Binomial(), sm.families.Poisson()
+POISSON = sm.families.Poisson()
 
 
 def warned_once(words, *arguments, **options):

@@ -1,21 +1,20 @@
 """The bootstrap, against a plain loop over its resamples and against R's rms."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from definitions import BINARY, NUMERIC, figure
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
-from support import line, mroz
-from test_influences import BINARY, NUMERIC, figure
+from support import line, logit, mroz
 
 import cvkit
 from cvkit import Bootstrap
@@ -26,10 +25,6 @@ F = sm.families
 
 def ols(d):
     return smf.ols("y ~ x + g", d).fit()
-
-
-def logit(d):
-    return smf.logit("event ~ x + z", d).fit(disp=0)
 
 
 def by_refitting(fit):
@@ -368,7 +363,7 @@ def test_optimism_agrees_with_rms(direction):
         (lambda: {"folds": Bootstrap(2.5)}, (TypeError, ValueError), "2.5"),
         (lambda: {"folds": Bootstrap(9, ".632")}, ValueError, "632\\+"),
         (lambda: {"folds": Bootstrap}, TypeError, "Bootstrap\\("),
-        (lambda: {"folds": Bootstrap(9), "k": 5}, ValueError, "k"),
+        (lambda: {"folds": Bootstrap(9), "k": 5}, ValueError, "k= governs"),
         (lambda: {"folds": Bootstrap(9), "reps": 2}, ValueError, "reps"),
         (lambda: {"folds": Bootstrap(9), "clusters": np.zeros(60)}, ValueError, "cluster"),
         (lambda: {"folds": Bootstrap(9, "632+"), "criterion": "r2"}, ValueError, "'r2'"),
@@ -382,19 +377,3 @@ def test_optimism_agrees_with_rms(direction):
 def test_bad_input_is_refused(fit, options, error, words):
     with pytest.raises(error, match=words):
         cvkit.cv(fit, **options())
-
-
-def extra_memory(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.parametrize("estimator", ["optimism", "632+"])
-def test_memory_is_not_rows_times_resamples(estimator):
-    fit = smf.ols("y ~ x + z", line(20_000)).fit()  # a number for each pair would take 128 MB
-    used = extra_memory(lambda: cvkit.cv(fit, folds=Bootstrap(800, estimator), seed=1))
-    assert used < 2 * fit.model.exog.nbytes + 100e6

@@ -1,7 +1,14 @@
+"""Paired comparisons, and the choice of a model."""
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+from support import line
 
 import cvkit
 
@@ -92,3 +99,57 @@ def test_mistaken_calls_are_explained(fit):
         cvkit.compare(fit)
     with pytest.raises(TypeError, match="no option 'fold'"):
         cvkit.compare([fit], fold=3)
+
+
+FORMULAS = ["y ~ 1", "y ~ x", "y ~ x + g", "y ~ x * g + z"]
+
+
+def leave_one_out(formula, d):
+    return smf.ols(formula, d).fit().get_influence().resid_press ** 2
+
+
+def within_one_se(d):
+    losses = {formula: leave_one_out(formula, d) for formula in FORMULAS}
+    best = min(losses.values(), key=np.mean)
+    return [f for f in FORMULAS if losses[f].mean() <= best.mean() + stats.sem(best)]
+
+
+@settings(max_examples=8)
+@given(seed=st.integers(0, 999), order=st.permutations(FORMULAS))
+def test_reference_simplest_and_one_se(seed, order):
+    d = line(50, seed)
+    fits, near = {f: smf.ols(f, d).fit() for f in order}, within_one_se(d)
+    found = cvkit.compare(fits, k="loo", reference=order[1], interval="normal")
+    assert (found.reference, found.one_se) == (order[1], near[0])
+    for formula in order:
+        gaps = leave_one_out(formula, d) - leave_one_out(order[1], d)
+        assert_allclose(
+            found.differences.loc[formula][:2], [gaps.mean(), stats.sem(gaps)], atol=1e-12
+        )
+    listed = [f for f in order if f in near]
+    for simplest, expected in {None: near[0], "first": listed[0], "last": listed[-1]}.items():
+        assert cvkit.compare(fits, k="loo", simplest=simplest, interval="normal").one_se == expected
+        best = cvkit.BestOf(fits, "loo", rule="one_se", simplest=simplest)
+        result = cvkit.cv(best, k=2, seed=1)
+        assert result.selection.model == expected
+    near = within_one_se(d.iloc[result.folds.train(0)])
+    assert result.selections.iloc[0].model == [f for f in order if f in near][-1]
+
+
+def test_a_nested_difference_is_from_the_reference(data):
+    fits = {f: smf.ols(f, data).fit() for f in FORMULAS[:2]}
+    one, other = (cvkit.compare(fits, seed=1, reference=f).differences for f in fits)
+    assert one.iloc[1]["upper"] < 0
+    assert_allclose(one.iloc[1][["lower", "upper"]], -other.iloc[0][["upper", "lower"]])
+
+
+def test_a_useless_parameter_widens_the_paired_interval():
+    d = line(400)
+    found = cvkit.compare(
+        [smf.ols(f, d).fit() for f in ("y ~ x + g", "y ~ x + g + z + w")], reference=0, seed=1
+    )
+    optimism = [found[each].value - found[each].full for each in found]
+    _, se, lower, upper = found.differences.loc[1]
+    assert upper - lower == pytest.approx(
+        2 * stats.norm.ppf(0.975) * np.sqrt(se**2 + np.ptp(optimism) ** 2 / 2)
+    )

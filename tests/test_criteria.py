@@ -1,11 +1,14 @@
+"""Each criterion's value, against scikit-learn or its definition."""
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from definitions import BINARY, figure
 from scipy import special, stats
 from sklearn import metrics
-from support import cycle, has_note, line, loop, mroz
+from support import cycle, has_note, line, logit, loop, mroz, refit_loop
 
 import cvkit
 
@@ -180,11 +183,8 @@ def test_weighted_rates_and_proportions_score_as_their_counts(data):
         fit = smf.glm(formula, data, family=family, **options).fit()
         return cvkit.cv(fit, seed=1, criterion=["log_score", "deviance"]).to_frame().value.tolist()
 
-    poisson, binomial, data["n"] = (
-        sm.families.Poisson(),
-        sm.families.Binomial(),
-        data["count"] + data.w,
-    )
+    poisson, binomial = sm.families.Poisson(), sm.families.Binomial()
+    data["n"] = data["count"] + data.w
     assert score("I(count / w) ~ x", poisson, var_weights=data.w) == pytest.approx(
         score("count ~ x", poisson, exposure=data.w)
     )
@@ -203,3 +203,48 @@ def test_a_slope_without_limit_is_blamed_on_separation(data):
         assert np.isfinite(cvkit.cv(memorise, data, k=2, **options).value)
     with pytest.raises(ValueError, match="separates the classes"):
         cvkit.cv(memorise, data, folds=cvkit.Bootstrap(5), **options)
+
+
+@pytest.mark.parametrize("name", [n for n in BINARY if n not in ("auc", "calibration_slope")])
+def test_other_binary_criteria_pool_the_folds(name):
+    d = line(120)
+    predicted = refit_loop(d, cycle(120), logit)
+    result = cvkit.cv(logit(d), folds=cycle(120), criterion=name, weights=d.w)
+    assert result.value == pytest.approx(figure(BINARY[name], d.event, predicted, d.w))
+
+
+def test_a_probability_at_the_threshold_is_positive():
+    d = pd.DataFrame({"y": [1, 1, 0, 0, 0], "p": [0.25, 0.1, 0.25, 0.1, 0.1]})
+    names = ["sensitivity@0.25", "specificity@0.25", "net_benefit@0.25"]
+    result = cvkit.validate(lambda new: new.p, d, response="y", criterion=names)
+    np.testing.assert_allclose(result.to_frame()["value"], [1 / 2, 2 / 3, 1 / 5 - 1 / 5 / 3])
+    assert result.decision_curve(0.25)["model"].item() == pytest.approx(result[names[2]].value)
+
+
+@pytest.mark.parametrize("power", [-1, 0, 1, 1.5, 2, 3])
+def test_the_tweedie_deviance_is_scikit_learns(data, power):
+    result = cvkit.cv(smf.ols("z ~ x", data).fit(), seed=1, criterion=f"tweedie@{power}")
+    assert result.value == pytest.approx(
+        metrics.mean_tweedie_deviance(data.z, result.predictions, power=power)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("net_benefit@20", "between 0 and 1"),
+        ("sensitivity@0", "between 0 and 1"),
+        ("specificity@1", "between 0 and 1"),
+        ("sensitivity@nan", "nan"),
+        ("coverage@95", "between 0 and 1"),
+        ("pinball@-0.1", "between 0 and 1"),
+        ("net_benefit@20%", "20%"),
+        ("net_benefit", "Did you mean 'net_benefit@t'"),
+        ("auc@0.5", "auc"),
+        ("tweedie@0.5", "power 0.5"),
+        ("tweedie@2", "not defined for the response 0"),
+    ],
+)
+def test_a_bad_parameter_is_refused(data, name, words):
+    with pytest.raises(ValueError, match=words):
+        cvkit.cv(logit(data), criterion=name)

@@ -1,15 +1,13 @@
-"""``log_score`` against scipy's densities at statsmodels' refits; and that fast paths are taken."""
+"""``log_score`` against scipy's densities at statsmodels' refits."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
-import statsmodels.formula.api as smf
 from cases import MODELS, ZIGP, ZINB, ZIP, Case, rows
 from scipy import special, stats
 from statsmodels.gam.api import GLMGam
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
-from support import line
 
 import cvkit
 
@@ -169,40 +167,3 @@ def test_log_score_is_scipys(name):
     for method in ("auto", "refit"):
         result = cvkit.cv(fit, folds=folds, criterion="log_score", method=method)
         assert result.value == pytest.approx(total / len(d), rel=1e-6)
-
-
-def glm(response, family):
-    return lambda d: smf.glm(f"{response} ~ x + g", d, family=family).fit()
-
-
-FAST = {
-    "OLS": lambda d: smf.ols("y ~ x + g", d).fit(),
-    "WLS": lambda d: smf.wls("y ~ x + g", d, weights=d.w).fit(),
-    "Logit": lambda d: smf.logit("event ~ x + g", d).fit(disp=0),
-    "Probit": lambda d: smf.probit("event ~ x + g", d).fit(disp=0),
-    "Poisson": lambda d: smf.poisson("count ~ x + g", d, exposure=d.z).fit(disp=0),
-    "binomial": glm("count + w", F.Binomial()),
-    "cloglog": glm("event", F.Binomial(L.CLogLog())),
-    "Gaussian": glm("y", F.Gaussian()),
-    "gamma": glm("z", F.Gamma()),
-    "gamma, log": glm("z", F.Gamma(L.Log())),
-    "inverse Gaussian": glm("z", F.InverseGaussian()),
-    "negative binomial": glm("count", F.NegativeBinomial(alpha=0.5)),
-    "Tweedie": glm("count", F.Tweedie(var_power=1.5)),
-}
-SCHEMES = {
-    "k-fold": (300, {"k": 10}),
-    "leave-one-out": (300, {"k": "loo"}),
-    "long leave-one-out": (1600, {"k": "loo", "adjust": False}),
-    "clusters": (300, {"clusters": "site"}),
-    "given": (300, {"folds": [(np.arange(end), np.arange(end, end + 30)) for end in (240, 270)]}),
-}
-
-
-@pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("name", FAST)
-def test_tame_data_needs_no_refits(name, scheme):
-    n, options = SCHEMES[scheme]
-    summary = str(cvkit.cv(FAST[name](line(n)), seed=1, **options))
-    (method,) = (row for row in summary.splitlines() if row.startswith("Method"))
-    assert "exact" in method and "refit" not in method

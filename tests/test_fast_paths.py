@@ -1,8 +1,5 @@
 """Each fast path against refitting, on generated designs."""
 
-import tracemalloc
-import warnings
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -12,6 +9,7 @@ from hypothesis import strategies as st
 from support import has_note, line
 
 import cvkit
+from benchmarks.harness import peak_memory
 
 F, L = sm.families, sm.families.links
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -69,10 +67,8 @@ def test_least_squares_equals_refitting(design, k, precision, scored):
 def test_refitting_equals_an_orthogonal_solve(design, k):
     rng, X, signal = design
     y = 5 + signal + rng.normal(size=len(X))
-    result, X = (
-        cvkit.cv(sm.OLS(y, X).fit(), k=k, seed=1, method="refit"),
-        X / np.linalg.norm(X, axis=0),
-    )
+    result = cvkit.cv(sm.OLS(y, X).fit(), k=k, seed=1, method="refit")
+    X = X / np.linalg.norm(X, axis=0)
     for j, test in enumerate(result.folds):
         train = result.folds.train(j)
         want = X[test] @ np.linalg.lstsq(X[train], y[train], 1e-12)[0]
@@ -155,13 +151,9 @@ def test_leave_one_out_needs_little_memory_and_still_has_coefficients():
     X = sm.add_constant(rng.normal(size=(60_000, 19)))
     fit = sm.OLS(rng.normal(size=60_000), X).fit()
     cvkit.cv(fit)
-    tracemalloc.start()
+    assert peak_memory(lambda: cvkit.cv(fit, k="loo")) < 2 * X.nbytes / 1e6
     result = cvkit.cv(fit, k="loo")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2 * X.nbytes
-    with warnings.catch_warnings(action="ignore"):
-        want = sm.OLS(fit.model.endog[1:], X[1:]).fit().params
+    want = sm.OLS(fit.model.endog[1:], X[1:]).fit().params
     np.testing.assert_allclose(result.fold_coefficients.iloc[0], want, 1e-8)
 
 
@@ -202,3 +194,42 @@ def test_the_only_row_of_a_separated_level_is_refitted():
         fast, refit = (cvkit.cv(fit, k="loo", method=method) for method in ("auto", "refit"))
     assert "1 fold refitted" in fast.summary()
     np.testing.assert_allclose(fast.predictions, refit.predictions, atol=1e-7)
+
+
+def glm(response, family):
+    return lambda d: smf.glm(f"{response} ~ x + g", d, family=family).fit()
+
+
+FAST = {
+    "OLS": lambda d: smf.ols("y ~ x + g", d).fit(),
+    "WLS": lambda d: smf.wls("y ~ x + g", d, weights=d.w).fit(),
+    "Logit": lambda d: smf.logit("event ~ x + g", d).fit(disp=0),
+    "Probit": lambda d: smf.probit("event ~ x + g", d).fit(disp=0),
+    "Poisson": lambda d: smf.poisson("count ~ x + g", d, exposure=d.z).fit(disp=0),
+    "binomial": glm("count + w", F.Binomial()),
+    "cloglog": glm("event", F.Binomial(L.CLogLog())),
+    "Gaussian": glm("y", F.Gaussian()),
+    "gamma": glm("z", F.Gamma()),
+    "gamma, log": glm("z", F.Gamma(L.Log())),
+    "inverse Gaussian": glm("z", F.InverseGaussian()),
+    "negative binomial": glm("count", F.NegativeBinomial(alpha=0.5)),
+    "Tweedie": glm("count", F.Tweedie(var_power=1.5)),
+}
+
+
+SCHEMES = {
+    "k-fold": (300, {"k": 10}),
+    "leave-one-out": (300, {"k": "loo"}),
+    "long leave-one-out": (1600, {"k": "loo", "adjust": False}),
+    "clusters": (300, {"clusters": "site"}),
+    "given": (300, {"folds": [(np.arange(end), np.arange(end, end + 30)) for end in (240, 270)]}),
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("name", FAST)
+def test_tame_data_needs_no_refits(name, scheme):
+    n, options = SCHEMES[scheme]
+    summary = str(cvkit.cv(FAST[name](line(n)), seed=1, **options))
+    (method,) = (row for row in summary.splitlines() if row.startswith("Method"))
+    assert "exact" in method and "refit" not in method

@@ -196,3 +196,17 @@ def test_positions_refer_to_the_users_frame(data):
 def test_bad_options_are_explained(fit, options, message):
     with pytest.raises(ValueError, match=message):
         cvkit.cv(fit, **options)
+
+
+def test_splits_may_be_given_as_masks():
+    mask = np.arange(6) % 3 == 0
+    assert [list(each) for each in cvkit.Folds.from_tests(6, [mask, ~mask])] == [
+        [0, 3],
+        [1, 2, 4, 5],
+    ]
+
+
+@pytest.mark.parametrize("rows", [[1, 6], [-1, 2], [0.5, 2.0]])
+def test_splits_must_hold_positions(rows):
+    with pytest.raises(ValueError, match="not positions among 6 rows"):
+        cvkit.Folds.from_tests(6, [np.array(rows)])

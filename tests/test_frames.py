@@ -151,14 +151,6 @@ def test_a_series_from_another_frame_is_an_error(data):
         cvkit.cv(fit, clusters=data.site.set_axis(data.index + 500))
 
 
-def test_the_frame_may_be_edited_after_the_run(data, fit):
-    result = cvkit.cv(fit, seed=1)
-    before = result.by("g"), result.baseline
-    data["y"], data["g"] = 0.0, "z"
-    pd.testing.assert_frame_equal(result.by("g"), before[0])
-    assert result.baseline == before[1]
-
-
 def test_a_mixed_model_that_dropped_rows_still_knows_its_groups(data):
     data.loc[[3, 40], "x"] = np.nan
     data["y"] += data.site % 3

@@ -141,14 +141,3 @@ def test_a_fit_may_hold_other_values_of_the_response(data, rows):
 def test_benchmarks_and_rules_pass(data, function, response):
     result = cvkit.cv(function, data, response=response, folds=LABELS)
     np.testing.assert_allclose(result.predictions, loop(data, LABELS, lambda a, b: function(a)(b)))
-
-
-def test_a_wide_scope_is_searched_and_a_huge_interaction_refused():
-    names = [f"x{place}" for place in range(40)]
-    data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 40)), columns=names)
-    data = data.assign(y=9 * data.x1 + line(100).z, a=np.arange(100), b=np.arange(100))
-    fit = smf.ols("y ~ 1", data).fit()
-    step = cvkit.Stepwise(30, "forward", scope=f"({' + '.join(names)}) ** 2")
-    assert list(cvkit.cv(fit, k=2, seed=1, select=step).selection.terms) == ["x1"]
-    with pytest.raises(ValueError, match="10,000 levels"):
-        cvkit.cv(fit, select=cvkit.Stepwise(direction="both", scope="C(a):C(b)"))

@@ -1,9 +1,6 @@
-"""Extreme units and weights, and results that outlive their data."""
-
-import pickle
+"""Extreme units and weights."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import optimize, special
@@ -59,19 +56,3 @@ def test_probit_leave_one_out_with_a_huge_weight(data):
     fit = smf.glm("event ~ x", data, family=family, var_weights=data.w).fit(method="bfgs")
     want = loop(data, np.arange(60), by_score_equations)
     np.testing.assert_allclose(cvkit.cv(fit, k="loo").predictions, want, atol=1e-6)
-
-
-def test_a_result_survives_an_edit_of_the_frame(data, fit):
-    result = cvkit.cv(fit, folds=LABELS)
-    want = cvkit.cv(smf.ols("y ~ x + g", data.copy()).fit(), folds=LABELS).by("g")
-    data.loc[:30, ["g", "y"]] = "a", 0.0
-    pd.testing.assert_frame_equal(result.by("g"), want)
-
-
-def test_a_pickled_result_keeps_its_model(data):
-    def on_a_random_half(train):
-        return smf.ols("y ~ x", train.sample(frac=0.5)).fit()
-
-    result = cvkit.cv(on_a_random_half, data, response="y", folds=LABELS)
-    copy = pickle.loads(pickle.dumps(result))
-    pd.testing.assert_series_equal(copy.model.params, result.model.params)

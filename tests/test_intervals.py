@@ -1,34 +1,17 @@
+"""The skew-corrected, cluster and nested intervals, against their definitions."""
+
 from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from scipy import optimize, stats
+from definitions import hall
+from scipy import stats
 from support import has_note, line
 
 import cvkit
 from cvkit.scoring import nested
-
-
-def hall(centre, totals, level=0.95):
-    """The corrected interval, by inverting Hall's transformation numerically."""
-    count, skewness = len(totals), stats.skew(totals)
-    se, t = (
-        np.sqrt(count / (count - 1) * np.sum(totals**2)),
-        stats.t.ppf((1 + level) / 2, count - 1),
-    )
-
-    def transformed(mean):
-        w = (centre - mean) / se / np.sqrt(count)
-        return np.sqrt(count) * (
-            w + skewness * w**2 / 3 + skewness**2 * w**3 / 27 + skewness / 6 / count
-        )
-
-    return [
-        optimize.brentq(lambda m, z=z: transformed(m) - z, centre - 99 * se, centre + 99 * se)
-        for z in (t, -t)
-    ]
 
 
 def test_the_default_interval_corrects_for_skewness():

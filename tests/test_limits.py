@@ -1,13 +1,13 @@
 """Requests whose cost would explode are refused, and large ones keep to their memory."""
 
-import tracemalloc
-
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from support import line
 
 import cvkit
+from benchmarks.harness import peak_memory
 
 
 def test_too_many_repeats_or_resamples(fit):
@@ -40,6 +40,23 @@ def test_too_many_combinations_of_new_levels():
         cvkit.cv(smf.ols("y ~ a + b + c", data).fit(), folds=[[0]])
 
 
+@pytest.mark.filterwarnings("error::cvkit.CVWarning")
+def test_a_wide_scope_is_searched_and_a_huge_interaction_refused():
+    names = [f"x{place}" for place in range(40)]
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 40)), columns=names)
+    data = data.assign(y=9 * data.x1 + line(100).z, a=np.arange(100), b=np.arange(100))
+    fit = smf.ols("y ~ 1", data).fit()
+    step = cvkit.Stepwise(30, "forward", scope=f"({' + '.join(names)}) ** 2")
+    assert list(cvkit.cv(fit, k=2, seed=1, select=step).selection.terms) == ["x1"]
+    with pytest.raises(ValueError, match="10,000 levels"):
+        cvkit.cv(fit, select=cvkit.Stepwise(direction="both", scope="C(a):C(b)"))
+
+
+def assert_frugal(fit, call):
+    """The call holds at most two copies of the design, and 100 MB besides."""
+    assert peak_memory(call) < 2 * fit.model.exog.nbytes / 1e6 + 100
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -51,10 +68,21 @@ def test_too_many_combinations_of_new_levels():
 )
 def test_memory_is_never_rows_times_splits(options):
     fit = smf.ols("y ~ x", line(30_000)).fit()
-    tracemalloc.start()
-    try:
-        cvkit.cv(fit, seed=1, **options)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 2 * fit.model.exog.nbytes + 100e6
+    assert_frugal(fit, lambda: cvkit.cv(fit, seed=1, **options))
+
+
+@pytest.mark.parametrize("estimator", ["optimism", "632+"])
+def test_memory_is_not_rows_times_resamples(estimator):
+    fit = smf.ols("y ~ x + z", line(20_000)).fit()  # a number for each pair would take 128 MB
+    assert_frugal(fit, lambda: cvkit.cv(fit, folds=cvkit.Bootstrap(800, estimator), seed=1))
+
+
+def test_memory_is_not_rows_times_origins():
+    data = line(10_000).rename_axis("t")  # the training positions alone would take 400 MB
+    fit = smf.ols("y ~ x + z", data).fit()
+    assert_frugal(fit, lambda: str(cvkit.cv(fit, folds=cvkit.Rolling("t", initial=100))))
+
+
+def test_the_nested_interval_is_frugal_with_memory():
+    fit = smf.ols("y ~ x + z", line(20_000)).fit()  # 1,375 fits of all rows would take 220 MB
+    assert_frugal(fit, lambda: cvkit.cv(fit, seed=1, interval="nested").confint)

@@ -88,10 +88,23 @@ def assert_matches(got, want, rtol, key):
         assert abs(got - want) <= rtol * (abs(want) or 1), key
 
 
+def assert_rounds_to(got, printed):
+    if isinstance(printed, str):
+        assert f"{got:.{len(printed.partition('.')[2])}f}" == printed
+    elif isinstance(printed, dict):
+        assert_rounds_to([got[name] for name in printed], printed.values())
+    else:
+        for ours, theirs in zip(got, printed, strict=True):
+            assert_rounds_to(ours, theirs)
+
+
+def figure_of(result, key):
+    return READERS[key](result) if key in READERS else getattr(result, key)
+
+
 def assert_result(result, expected, rtol):
     for key, want in expected.items():
-        got = READERS[key](result) if key in READERS else getattr(result, key)
-        assert_matches(got, want, rtol, key)
+        assert_matches(figure_of(result, key), want, rtol, key)
     if "adjusted" not in expected:
         assert result.adjusted is None
 
@@ -107,6 +120,8 @@ def test_case_from_r(case, method):
             assert_result(result[name], figures, case["rtol"])
     else:
         assert_result(result, expected, case["rtol"])
+    for key, printed in case.get("published", {}).items():
+        assert_rounds_to(figure_of(result, key), printed)
 
 
 @pytest.mark.parametrize("drawn", PERMUTATIONS, ids=lambda each: f"{each['seed']}-{each['n']}")

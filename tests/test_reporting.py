@@ -1,9 +1,10 @@
-"""What goes into a paper: groups, pooling, curves, tables and the choice of a model."""
+"""What goes into a paper: groups, pooling, curves and tables."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from definitions import BINARY, NUMERIC, delong, figure, hall, placements
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
@@ -11,22 +12,15 @@ from numpy.testing import assert_allclose
 from pytest import approx
 from scipy import optimize, stats
 from sklearn.tree import DecisionTreeClassifier
-from support import cycle, line, refit_loop
-from test_bootstrap import extra_memory
-from test_influences import BINARY, NUMERIC, delong, figure, logit, placements, scored
+from support import cycle, line, logit, refit_loop, scored
 
 import cvkit
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def hall(values, level=0.95):
-    """The skew-corrected interval for a mean."""
-    count, skewness = len(values), stats.skew(values)
-    u = stats.t.ppf([(1 + level) / 2, (1 - level) / 2], count - 1) / np.sqrt(count)
-    u -= skewness / (6 * count)
-    c = np.cbrt(1 + skewness * u)
-    return values.mean() - 3 * np.sqrt(count) * u / (c**2 + c + 1) * stats.sem(values)
+def interval_of_mean(values, level=0.95):
+    return hall(values.mean(), (values - values.mean()) / len(values), level)
 
 
 def risks(d, **options):
@@ -40,7 +34,7 @@ def test_by_gives_each_groups_mean_loss(data, fit, options):
     result = cvkit.cv(fit, seed=1, level=0.9, **options)
     table = result.by("g")
     for name, losses in result.losses.groupby(data.g):
-        lower, upper = hall(losses.to_numpy(), 0.9)
+        lower, upper = interval_of_mean(losses.to_numpy(), 0.9)
         expected = [
             20,
             losses.mean(),
@@ -59,7 +53,8 @@ def test_by_counts_clusters_and_only_tested_rows():
     result = cvkit.cv(smf.ols("y ~ x", d).fit(), clusters="site")
     means = result.losses[d.side == 1].groupby(d.site).mean().to_numpy()
     assert_allclose(
-        result.by("side").loc[1, ["se", "lower", "upper"]], [stats.sem(means), *hall(means)]
+        result.by("side").loc[1, ["se", "lower", "upper"]],
+        [stats.sem(means), *interval_of_mean(means)],
     )
     rolling = cvkit.cv(smf.ols("y ~ x", d).fit(), folds=cvkit.Rolling("t", initial=8))
     assert_allclose(rolling.by("t")["value"], rolling.fold_values)
@@ -214,48 +209,6 @@ def test_fold_table_has_a_row_for_each_fold_repeat_and_criterion(data, fit):
     assert list(both["model"].unique()) == ["a", ("b", 2)]
 
 
-FORMULAS = ["y ~ 1", "y ~ x", "y ~ x + g", "y ~ x * g + z"]
-
-
-def leave_one_out(formula, d):
-    return smf.ols(formula, d).fit().get_influence().resid_press ** 2
-
-
-def within_one_se(d):
-    losses = {formula: leave_one_out(formula, d) for formula in FORMULAS}
-    best = min(losses.values(), key=np.mean)
-    return [f for f in FORMULAS if losses[f].mean() <= best.mean() + stats.sem(best)]
-
-
-@settings(max_examples=8)
-@given(seed=st.integers(0, 999), order=st.permutations(FORMULAS))
-def test_reference_simplest_and_one_se(seed, order):
-    d = line(50, seed)
-    fits, near = {f: smf.ols(f, d).fit() for f in order}, within_one_se(d)
-    found = cvkit.compare(fits, k="loo", reference=order[1], interval="normal")
-    assert (found.reference, found.one_se) == (order[1], near[0])
-    for formula in order:
-        gaps = leave_one_out(formula, d) - leave_one_out(order[1], d)
-        assert_allclose(
-            found.differences.loc[formula][:2], [gaps.mean(), stats.sem(gaps)], atol=1e-12
-        )
-    listed = [f for f in order if f in near]
-    for simplest, expected in {None: near[0], "first": listed[0], "last": listed[-1]}.items():
-        assert cvkit.compare(fits, k="loo", simplest=simplest, interval="normal").one_se == expected
-        best = cvkit.BestOf(fits, "loo", rule="one_se", simplest=simplest)
-        result = cvkit.cv(best, k=2, seed=1)
-        assert result.selection.model == expected
-    near = within_one_se(d.iloc[result.folds.train(0)])
-    assert result.selections.iloc[0].model == [f for f in order if f in near][-1]
-
-
-def test_a_nested_difference_is_from_the_reference(data):
-    fits = {f: smf.ols(f, data).fit() for f in FORMULAS[:2]}
-    one, other = (cvkit.compare(fits, seed=1, reference=f).differences for f in fits)
-    assert one.iloc[1]["upper"] < 0
-    assert_allclose(one.iloc[1][["lower", "upper"]], -other.iloc[0][["upper", "lower"]])
-
-
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -297,24 +250,6 @@ def test_pictures_show_the_tables_and_keep_names_as_text():
     assert "_both" in [text.get_text() for text in axes[1].get_legend().get_texts()]
     assert_allclose(axes[2].collections[1].get_offsets()[:, 0], result.by("centre")["value"])
     assert_allclose(axes[3].lines[0].get_ydata(), result.calibration_curve()["observed"])
-
-
-def test_the_nested_interval_is_frugal_with_memory():
-    fit = smf.ols("y ~ x + z", line(20_000)).fit()  # 1,375 fits of all rows would take 220 MB
-    used = extra_memory(lambda: cvkit.cv(fit, seed=1, interval="nested").confint)
-    assert used < 2 * fit.model.exog.nbytes + 100e6
-
-
-def test_a_useless_parameter_widens_the_paired_interval():
-    d = line(400)
-    found = cvkit.compare(
-        [smf.ols(f, d).fit() for f in ("y ~ x + g", "y ~ x + g + z + w")], reference=0, seed=1
-    )
-    optimism = [found[each].value - found[each].full for each in found]
-    _, se, lower, upper = found.differences.loc[1]
-    assert upper - lower == approx(
-        2 * stats.norm.ppf(0.975) * np.sqrt(se**2 + np.ptp(optimism) ** 2 / 2)
-    )
 
 
 def test_groups_ask_for_a_forest_plot_of_repeats(fit):

@@ -1,3 +1,5 @@
+"""What a result holds, draws and keeps."""
+
 import dataclasses
 import pickle
 
@@ -137,3 +139,25 @@ def test_calibration(model, response):
     np.testing.assert_allclose(
         table.lower, wilson if response == "event" else bins.mean() - 1.959964 * bins.sem(), 1e-6
     )
+
+
+def test_a_pickled_result_keeps_its_model(data):
+    def on_a_random_half(train):
+        return smf.ols("y ~ x", train.sample(frac=0.5)).fit()
+
+    result = cvkit.cv(on_a_random_half, data, response="y", folds=cycle(60))
+    copy = pickle.loads(pickle.dumps(result))
+    pd.testing.assert_series_equal(copy.model.params, result.model.params)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_result_survives_an_edit_of_the_frame(data, fit, in_place):
+    """Nothing is read from the result before the edit, lest it answer from a cache."""
+    result = cvkit.cv(fit, folds=cycle(60))
+    want = cvkit.cv(smf.ols("y ~ x + g", data.copy()).fit(), folds=cycle(60))
+    if in_place:
+        data.loc[:30, ["g", "y"]] = "a", 0.0
+    else:
+        data["y"], data["g"] = 0.0, "z"
+    pd.testing.assert_frame_equal(result.by("g"), want.by("g"))
+    assert result.baseline == want.baseline

@@ -14,7 +14,6 @@ from pytest import approx
 from scipy import signal, stats
 from sklearn.model_selection import TimeSeriesSplit
 from support import line
-from test_bootstrap import extra_memory
 
 import cvkit
 from cvkit import Rolling
@@ -228,12 +227,6 @@ def test_bad_input_is_refused(time, settings, words):
     d["quarter first"] = [f"Q{each % 4 + 1} {2020 + each // 4}" for each in number]
     with pytest.raises((ValueError, TypeError), match=words):
         cvkit.cv(ols(d), folds=Rolling(time, **{"initial": 4} | settings))
-
-
-def test_memory_is_not_rows_times_origins():
-    fit = ols(line(10_000).rename_axis("t"))  # the training positions alone would take 400 MB
-    used = extra_memory(lambda: str(cvkit.cv(fit, folds=Rolling("t", initial=100))))
-    assert used < 2 * fit.model.exog.nbytes + 100e6
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -1,3 +1,5 @@
+"""Selection steps, against plain searches in each fold."""
+
 import numpy as np
 import pandas as pd
 import pytest

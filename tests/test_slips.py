@@ -20,20 +20,6 @@ def fit(data):
     return smf.logit("y ~ a + b + c", data).fit(disp=0)
 
 
-def test_splits_may_be_given_as_masks():
-    mask = np.arange(6) % 3 == 0
-    assert [list(each) for each in cvkit.Folds.from_tests(6, [mask, ~mask])] == [
-        [0, 3],
-        [1, 2, 4, 5],
-    ]
-
-
-@pytest.mark.parametrize("rows", [[1, 6], [-1, 2], [0.5, 2.0]])
-def test_splits_must_hold_positions(rows):
-    with pytest.raises(ValueError, match="not positions among 6 rows"):
-        cvkit.Folds.from_tests(6, [np.array(rows)])
-
-
 def test_a_number_of_folds_belongs_in_k(fit):
     with pytest.raises(ValueError, match="Use k=10"):
         cvkit.cv(fit, folds=10)

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from cases import MODELS, Case, rows
+from definitions import BINARY, NUMERIC, figure
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -18,7 +19,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import has_note, line
-from test_influences import BINARY, NUMERIC, figure
 
 import cvkit
 
@@ -184,9 +184,9 @@ def test_a_fitted_estimator_is_not_fitted_again(data, new):
     result = cvkit.validate(classifier, new, response="event", criterion="calibration_slope")
     risks = classifier.predict_proba(new[["z", "x"]])[:, 1]
     assert result.value == approx(figure(BINARY["calibration_slope"], new.event, risks))
-    with pytest.raises(ValueError, match="fit"):
+    with pytest.raises(ValueError, match="not fitted"):
         cvkit.validate(Ridge(), new[["x", "y"]], response="y")
-    with pytest.raises(ValueError, match="z"):
+    with pytest.raises(ValueError, match="'z', which is not a column"):
         cvkit.validate(ridge, new.drop(columns="z"), response="y")
 
 
@@ -243,7 +243,7 @@ def test_other_frames_levels_and_pickling(fit, new):
         (lambda d: d.assign(x=d.x.where(d.index != 33, np.inf)), "finite"),
         (lambda d: d.assign(x="high"), "'x' is not numeric"),
         (lambda d: d.assign(y="high"), "not numeric"),
-        (lambda d: d[:0], "row"),
+        (lambda d: d[:0], "no rows"),
     ],
 )
 def test_bad_new_rows_are_refused(fit, new, change, words):
