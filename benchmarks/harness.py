@@ -90,12 +90,14 @@ def measure(each: Workload) -> list[str]:
     ratio, gap = peer / race.share / ours, ""
     if predictions is not None:
         gap = f"{np.nanmax(abs(np.asarray(race.read(result)) - np.asarray(predictions))):.0e}"
-    target = "" if each.target is None else f"{each.target:.4g}x{' MISSED' * (ratio < each.target)}"
+    target = ""
+    if each.target is not None:
+        target = f"{each.target:.4g}x" + (" MISSED" if ratio < each.target else "")
     return [
         each.name,
         f"{ours:.3g}",
         race.peer_name,
-        f"{peer / race.share:.3g}{'*' * (race.share < 1)}",
+        f"{peer / race.share:.3g}" + ("*" if race.share < 1 else ""),
         f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.1f}x",
         target,
         gap,

@@ -45,10 +45,8 @@ def against_cvmatrix(fit: Any) -> Race:
         tests = list(result.folds)
 
         def run() -> Any:
-            products, predictions = (
-                CVMatrix(False, False, False, False, copy=False),
-                np.empty(len(y)),
-            )
+            products = CVMatrix(False, False, False, False, copy=False)
+            predictions = np.empty(len(y))
             products.fit(X, y)
             for test in tests:
                 (XtX, Xty), _ = products.training_XTX_XTY(test)
@@ -176,11 +174,11 @@ def flights_leave_one_out(response: str, family: Any) -> Race:
             params = params - np.linalg.solve(model.hessian(params), model.score(params))
         refits[row] = family.fitted(X[row] @ params)
 
-    return Race(
-        lambda: cvkit.cv(fit, k="loo"),
-        "one statsmodels fit",
-        lambda _: lambda: (fit_once(), refits)[1],
-    )
+    def peer() -> Any:
+        fit_once()
+        return refits
+
+    return Race(lambda: cvkit.cv(fit, k="loo"), "one statsmodels fit", lambda _: peer)
 
 
 @workload("Logistic, flights, leave-one-out", 1)

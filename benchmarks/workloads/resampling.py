@@ -72,11 +72,11 @@ def rolling() -> Race:
 
 def against_one_fit(fit_once: Callable[[], Any], **options: Any) -> Race:
     fit = fit_once()
-    return Race(
-        lambda: cvkit.cv(fit, **options),
-        "one statsmodels fit",
-        lambda _: lambda: fit_once() and None,
-    )
+
+    def peer() -> None:
+        fit_once()
+
+    return Race(lambda: cvkit.cv(fit, **options), "one statsmodels fit", lambda _: peer)
 
 
 WAGES = "education + experience + ethnicity + smsa + parttime"

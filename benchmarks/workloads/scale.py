@@ -154,7 +154,12 @@ def choosing(inner: bool) -> Race:
 
     def peer(result: Any) -> Any:
         loops = [fold_loop(result if inner else result[0], refitter(fit)) for fit in fits]
-        return lambda: [loop() for loop in loops] and None
+
+        def run() -> None:
+            for loop in loops:
+                loop()
+
+        return run
 
     if inner:  # each outer fold, and the whole sample, needs the six loops
         return Race(lambda: cvkit.cv(cvkit.BestOf(fits), seed=1), "loops on arrays", peer, 1 / 11)

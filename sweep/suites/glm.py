@@ -24,6 +24,7 @@ from sweep.loops import (
 )
 from sweep.responses import LINKS, Response, verified_glm
 
+_USUAL = [("Gaussian", "Identity"), ("Binomial", "Logit"), ("Poisson", "Log"), ("Gamma", "Log")]
 _STRUCTURES = (
     sm.cov_struct.Independence,
     sm.cov_struct.Exchangeable,
@@ -141,9 +142,8 @@ def trial_discrete(rng: Generator) -> None:
 def trial_gee(rng: Generator) -> None:
     X = data.design(rng, (40, 60), 2)
     groups, time = np.divmod(np.arange(len(X)), 4)
-    kinds = [("Gaussian", "Identity"), ("Binomial", "Logit"), ("Poisson", "Log"), ("Gamma", "Log")]
     shared = np.column_stack([X, rng.normal(size=len(X))[groups]])
-    response = Response.draw(rng, shared, *data.pick(rng, kinds))
+    response = Response.draw(rng, shared, *data.pick(rng, _USUAL))
     unit = data.unit(rng) if response.continuous else 1.0
     structure = data.pick(rng, _STRUCTURES)
 
@@ -173,12 +173,9 @@ def trial_gee(rng: Generator) -> None:
 def trial_additive(rng: Generator) -> None:
     X = data.design(rng, (40, 90), 2)
     x = data.pick(rng, [rng.uniform(-2, 2, len(X)), rng.lognormal(0, 0.6, len(X))])[:, None]
-    kinds = [("Gaussian", "Identity"), ("Binomial", "Logit"), ("Poisson", "Log"), ("Gamma", "Log")]
-    response = Response.draw(rng, np.column_stack([X, np.sin(2 * x)]), *data.pick(rng, kinds))
-    alpha, bounds = (
-        data.pick(rng, [0.01, 1.0, 1e3]),
-        {"lower_bound": x.min(), "upper_bound": x.max()},
-    )
+    response = Response.draw(rng, np.column_stack([X, np.sin(2 * x)]), *data.pick(rng, _USUAL))
+    alpha = data.pick(rng, [0.01, 1.0, 1e3])
+    bounds = {"lower_bound": x.min(), "upper_bound": x.max()}
 
     def model(X: Array, rows: Any) -> Any:
         smoother = BSplines(x[rows], [6], [3], knot_kwds=[bounds])

@@ -1,0 +1,1 @@
+"""The coverage of intervals, by simulation. Run ``python -m benchmarks.coverage --help``."""
