@@ -10,6 +10,7 @@ from sklearn.linear_model import ElasticNet as CoordinateDescent
 from cvkit.kit import Array
 from cvkit_elastic_net import ElasticNet
 from sweep import data
+from sweep.harness import NoReference
 from sweep.loops import HeldOut, Splits, assert_agrees, assert_close, require, users_fit
 
 
@@ -33,8 +34,7 @@ def _predictions(model: sm.GLM, train: Array, test: Array, penalty: float, ratio
         require(step.n_iter_ < step.max_iter)
         if abs(eta - before).max() < 1e-9:
             return family.link.inverse(eta[test])
-    require(False)
-    return eta
+    raise NoReference
 
 
 def _draw(rng: Generator, family: Any, X: Array) -> tuple[sm.GLM, Any]:

@@ -19,13 +19,10 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import cvkit
 from cvkit_sklearn import WithColumns
+from sweep.data import pick
 from sweep.harness import NoReference
 
 _TOLERANCE = 1e-6  # of the largest prediction: the agreement that cvkit promises
-
-
-def _pick(rng: np.random.Generator, *choices: Any) -> Any:
-    return choices[rng.integers(len(choices))]
 
 
 def _rows(rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray]:
@@ -48,7 +45,7 @@ def _compare(
 ) -> tuple[Any, np.ndarray]:
     """cvkit's result, and the predictions of cross_val_predict on its folds."""
     seed = int(rng.integers(2**31))
-    options |= {"k": int(rng.integers(3, 6)), "seed": seed, "method": _pick(rng, "auto", "refit")}
+    options |= {"k": int(rng.integers(3, 6)), "seed": seed, "method": pick(rng, ["auto", "refit"])}
     result = cvkit.cv(model, data, response="y", **options)
     splits = [(result.folds.train(j), test) for j, test in enumerate(result.folds)]
     return result, cross_val_predict(*reference, cv=splits, method=method, params=params)
@@ -64,13 +61,15 @@ def trial_regressors(rng: np.random.Generator) -> None:
     encoded = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), ["count"]), remainder=StandardScaler()
     )
-    estimator = _pick(
+    estimator = pick(
         rng,
-        Ridge(copy_X=False),
-        make_pipeline(encoded, Ridge()),
-        make_pipeline(StandardScaler(copy=False), KNeighborsRegressor(3)),
-        StackingRegressor([("ridge", Ridge())], Ridge(), cv=2),
-        GridSearchCV(DecisionTreeRegressor(random_state=0), {"max_depth": [0, 1, 3]}, cv=2),
+        [
+            Ridge(copy_X=False),
+            make_pipeline(encoded, Ridge()),
+            make_pipeline(StandardScaler(copy=False), KNeighborsRegressor(3)),
+            StackingRegressor([("ridge", Ridge())], Ridge(), cv=2),
+            GridSearchCV(DecisionTreeRegressor(random_state=0), {"max_depth": [0, 1, 3]}, cv=2),
+        ],
     )
     result, theirs = _compare(rng, estimator, X.assign(y=y), (estimator, X, y))
     _agree(result.predictions, theirs)
@@ -78,10 +77,10 @@ def trial_regressors(rng: np.random.Generator) -> None:
 
 def trial_classifiers(rng: np.random.Generator) -> None:
     X, latent = _rows(rng)
-    labels = np.array(_pick(rng, [True, False], ["no", "yes"], [7, -1, 3], list("dacb")))
+    labels = np.array(pick(rng, [[True, False], ["no", "yes"], [7, -1, 3], list("dacb")]))
     y = labels[pd.qcut(latent, len(labels), labels=False)]
     logistic = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10))
-    estimator = _pick(rng, logistic, GaussianNB(), DecisionTreeClassifier(random_state=0))
+    estimator = pick(rng, [logistic, GaussianNB(), DecisionTreeClassifier(random_state=0)])
     weights = rng.lognormal(size=len(y))
     result, theirs = _compare(
         rng,
@@ -110,7 +109,7 @@ def trial_labels(rng: np.random.Generator) -> None:
     labels = rng.permutation(list("abcd"))[: rng.integers(2, 5)]
     y = labels[pd.qcut(latent, len(labels), labels=False)]
     tree = DecisionTreeClassifier(min_samples_leaf=4, random_state=0)
-    estimator = _pick(rng, tree, KNeighborsClassifier(4), GaussianNB())
+    estimator = pick(rng, [tree, KNeighborsClassifier(4), GaussianNB()])
     data = X.assign(y=pd.Categorical(y, labels))
     result, theirs = _compare(
         rng, estimator, data, (estimator, X, y), criterion="bayes_rule", stratify=True
