@@ -1,6 +1,8 @@
 """Plugins, the built-in ones too, have no private entrance."""
 
 import ast
+import importlib
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -41,3 +43,10 @@ def test_plugins_use_only_public_names(package):
         and not (package.name == "builtin" and module.startswith("cvkit.builtin"))
     ]
     assert private == []
+
+
+@pytest.mark.parametrize("package", [TOP / "cvkit", *PACKAGES[1:]], ids=lambda path: path.name)
+def test_every_package_has_the_version_of_the_core(package):
+    project = tomllib.loads((package.parent / "pyproject.toml").read_text("utf-8"))["project"]
+    own = getattr(importlib.import_module(package.name), "__version__", project["version"])
+    assert own == project["version"] == cvkit.__version__

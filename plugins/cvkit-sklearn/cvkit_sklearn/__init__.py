@@ -3,4 +3,4 @@
 from cvkit_sklearn.wrapper import WithColumns
 
 __all__ = ["WithColumns"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
