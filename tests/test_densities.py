@@ -10,6 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 import cvkit
+from cvkit.builtin.statsmodels import densities
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 F, L = sm.families, sm.families.links
@@ -167,3 +168,16 @@ def test_log_score_is_scipys(name):
     for method in ("auto", "refit"):
         result = cvkit.cv(fit, folds=folds, criterion="log_score", method=method)
         assert result.value == pytest.approx(total / len(d), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("link", "eta"), [("Logit", 25.0), ("Probit", 6.5), ("CLogLog", 3.2), ("LogLog", 25.0)]
+)
+def test_the_beta_density_is_smooth_near_a_mean_of_one(link, eta):
+    links = sm.families.links
+    density = densities.Beta(getattr(links, link)(), links.Log())
+    etas, y = eta + 1e-4 * np.arange(9), np.full(9, 0.9)
+    values, mean = density.log(y, etas, 3.0), density.mean(etas)
+    expected = stats.beta.logpdf(y, mean * np.exp(3), (1 - mean) * np.exp(3))
+    np.testing.assert_allclose(values, expected, rtol=1e-5)
+    assert np.ptp(np.diff(values, 2)) < 1e-9

@@ -56,7 +56,10 @@ def _compare(rng: Generator, make: Callable[..., Any], y: Array, X: Array) -> No
     def reference(train: Array, test: Array) -> HeldOut:
         params, held = _maximum(make(y[train], X[train])), make(y[test], X[test])
         held._transparams = False  # or an unfitted model reads alpha as its logarithm
-        return HeldOut(held.predict(params), held.loglikeobs(params))
+        mean, densities = held.predict(params), held.loglikeobs(params)
+        if isinstance(held, BetaModel):  # it subtracts the mean from one, which leaves no digits
+            densities[mean > 1 - 1e-9] = np.nan
+        return HeldOut(mean, densities)
 
     with library_may_fail():
         _maximum(make(y, X))

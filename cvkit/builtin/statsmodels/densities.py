@@ -241,11 +241,21 @@ class Beta(Density):
 
     def log(self, y: Array, *etas: Any) -> Array:
         mean, precision = self.mean(*etas), self.precision_link.inverse(etas[1])
-        a, b = mean * precision, (1 - mean) * precision
+        a, b = mean * precision, self._complement(etas[0], mean) * precision
         gammas = special.gammaln(precision) - special.gammaln(a) - special.gammaln(b)
         return np.where(
             (a > 0) & (b > 0), gammas + (a - 1) * np.log(y) + (b - 1) * np.log1p(-y), np.nan
         )
+
+    def _complement(self, eta: Array, mean: Array) -> Array:
+        """``1 - mean``. Near a mean of one, subtracting would leave only noise to difference."""
+        link, links = self.link, families.links
+        is_normal = type(link) is links.Probit and type(link.dbn) is type(stats.norm)
+        if is_normal or type(link) is links.Logit:
+            return link.inverse(-eta)
+        if type(link) is links.CLogLog:
+            return np.exp(-np.exp(eta))
+        return -np.expm1(-np.exp(-eta)) if type(link) is links.LogLog else 1 - mean
 
     def constant(self, y: Array) -> float:
         return 0.0
