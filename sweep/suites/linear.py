@@ -136,6 +136,8 @@ def trial_quantile(rng: Generator) -> None:
             -y[train], A_eq=constraints, b_eq=np.zeros(X.shape[1]), bounds=(q - 1, q)
         )
         require(dual.success)
+        errors = sm.QuantReg(y[train], X[train]).fit(q).resid
+        require(errors @ (q - (errors < 0)) < -dual.fun * (1 + 1e-4))  # it too can stop short
         minima.append(-dual.fun)
     result = cvkit.cv(users_fit(sm.QuantReg(unit * y, awkward), q=q), **splits.options)
     residuals = y - result.fold_coefficients.to_numpy() @ awkward.T / unit
