@@ -32,7 +32,7 @@ def test_too_many_levels():
         )
 
 
-@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-def", "ignore:The fit stopped short")
 def test_too_many_combinations_of_new_levels():
     data, rng = line(400), np.random.default_rng(0)
     for name in "abc":

@@ -158,7 +158,8 @@ def describe_weighted(result: Any, data: pd.DataFrame | None, weights: Any) -> M
         Estimate(params),
         gram=_known_gram(result),
         stopped_short=stopped_short,
-        confirm=lambda _: False,  # nothing iterates, so only ill conditioning excuses a gap
+        # Nothing iterates, but the pseudo-inverse can miss an aliased column, and magnify rounding.
+        confirm=lambda ours: ours.basis.null is not None,
     )
 
 
