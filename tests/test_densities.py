@@ -181,3 +181,11 @@ def test_the_beta_density_is_smooth_near_a_mean_of_one(link, eta):
     expected = stats.beta.logpdf(y, mean * np.exp(3), (1 - mean) * np.exp(3))
     np.testing.assert_allclose(values, expected, rtol=1e-5)
     assert np.ptp(np.diff(values, 2)) < 1e-9
+
+
+@pytest.mark.parametrize("alpha", [0.6, 1e-3, 1e-6])
+def test_the_negative_binomial_density_of_large_counts(alpha):
+    density, y = densities.NegativeBinomial(2), np.array([0, 7, 9_000, 20_000, 240_000.0])
+    mean, size = 1.01 * y + 1, 1 / alpha
+    values = density.log(y, np.log(mean), np.log([alpha])) + density.constant(y)
+    np.testing.assert_allclose(values, stats.nbinom.logpmf(y, size, size / (size + mean)), 1e-7)

@@ -12,6 +12,7 @@ from statsmodels.genmod import families
 from cvkit.kit import Array
 
 Moved = Callable[..., Array]
+_LARGE_COUNT = 10_000
 
 
 class Density:
@@ -93,7 +94,18 @@ class NegativeBinomial(Density):
     def log(self, y: Array, *etas: Any) -> Array:
         eta, log_alpha = etas
         size = np.exp(-log_alpha if self.p == 2 else (2 - self.p) * eta - log_alpha)
-        return _log_rising(size, y) + y * eta - (y + size) * np.log1p(np.exp(eta) / size)
+        mean = np.exp(eta)
+        values = _log_rising(size, y) + y * eta - (y + size) * np.log1p(mean / size)
+        if y.max(initial=0) <= _LARGE_COUNT:
+            return values
+        # For a large count those terms are huge, and their rounding would swamp a difference.
+        whole = -special.betaln(y + 1, size) - np.log(y + size)
+        whole = whole - y * np.log1p(size / mean) - size * np.log1p(mean / size)
+        whole = np.where(size < y, whole, values - special.gammaln(y + 1))
+        return np.where(y > _LARGE_COUNT, whole, values)
+
+    def constant(self, y: Array) -> Array:
+        return np.where(y > _LARGE_COUNT, 0, -special.gammaln(y + 1))
 
     def guesses(self, y: Array) -> list[float]:
         return [np.log(max(0.05, (y.var() - y.mean()) / y.mean() ** self.p / 2))]
