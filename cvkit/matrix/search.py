@@ -13,7 +13,6 @@ from cvkit.numerics.newton import solve_together
 from cvkit.numerics.products import squared_norms
 
 _MOST_SETS = 64  # in a batch, each of which has a matrix over all the columns that the batch uses
-_MOST_INFLATION = 1e8
 _SLACK = 1e-3  # in standard errors: far more than an iteration leaves
 
 
@@ -38,9 +37,11 @@ class IteratedSearch(ABC):
     Attributes:
         bend: If set, moving no row's linear predictor by more than ``t`` changes the information
             by a factor of at most ``exp(bend * t)``. Most sets then need no fit.
+        most_inflation: The variance inflation past which sets are fitted one by one.
     """
 
     bend: float | None = None
+    most_inflation: float = 1e8
 
     def __init__(
         self, matrix: Array, one_by_one: ColumnSearch, is_free: Array | None = None
@@ -107,7 +108,7 @@ class IteratedSearch(ABC):
         known, information, target = self._expansion
         information, target = information[used[known]][:, used[known]], target[used[known]]
         whitener = whiten(information) if used.any() and np.isfinite(information).all() else None
-        if whitener is None or inflation(information, whitener) > _MOST_INFLATION:
+        if whitener is None or inflation(information, whitener) > self.most_inflation:
             return None
         return information, target, whitener
 

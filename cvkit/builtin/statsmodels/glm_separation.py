@@ -11,7 +11,7 @@ import numpy as np
 from cvkit import Folds, FoldSolver, Solution
 from cvkit.builtin.statsmodels.glm_folds import GLMFolds
 from cvkit.builtin.statsmodels.glm_rows import GLMRows
-from cvkit.kit import Array, Basis, Estimate, Kind, gram, whiten
+from cvkit.kit import Array, Basis, Estimate, Kind, gram
 
 _MOVING = 1e-2  # the last Newton step moves a separated row by about 1, and any other by 1e-6
 _AT_LIMIT = 1e-9  # a score so small leaves predictions far within their promised 1e-6
@@ -61,7 +61,7 @@ class SeparatedFolds(FoldSolver):
         separated = abs(X @ estimate.diverging) > _MOVING
         counted = weights * ~separated
         scores = rows.family.score(eta[separated], rows.y[separated])
-        if not (rows.family.concave and counted.any() and abs(scores).max() < _AT_LIMIT):
+        if not (rows.family.concave and counted.any() and (abs(scores) < _AT_LIMIT).all()):
             return None
         others = Basis.of(X, counted)
         if others.null is None or others.back is None or not others.rank:
@@ -75,8 +75,6 @@ class SeparatedFolds(FoldSolver):
         reduced = replace(others, matrix=others.matrix * ~separated[:, None], back=None)
         rows = replace(rows, cases={**rows.cases, "offset": eta})
         information = gram(reduced.matrix, rows.weigh(rows.family.fisher(eta)))
-        if whiten(information) is None:
-            return None
         start = Estimate(
             np.zeros(others.rank), state=estimate.state._replace(information=information)
         )

@@ -8,6 +8,7 @@ from cvkit_survival.cox_folds import SortedDesign
 
 class CoxSearch(IteratedSearch):
     bend = 2.0  # the information changes with the range of the rows' moves
+    most_inflation = 1e6
 
     def __init__(self, design: SortedDesign, is_free: Array, one_by_one: ColumnSearch) -> None:
         super().__init__(design.matrix, one_by_one, is_free)
